@@ -96,6 +96,7 @@ pub const GROUPS: &[Group] = &[
         cpu("progress", "Ten progress reports, then the result", Setup { operation: Progress, ..MODERN }),
         // One user for each connection: a legacy stdio server cannot say which call its question belongs to.
         cpu("parked", "A parked call: question, answer, result", Setup { operation: Question, host: Modern, connections: 8, users: 8, ..STDIO }),
+        cpu("two-cores", "64-byte call, free to use both cores", Setup { both_cores: true, ..MODERN }),
         cpu("resource", "resources/read", Setup { operation: Read, ..MODERN }),
         cpu("prompt", "prompts/get", Setup { operation: Prompt, ..MODERN }),
         cpu("tls", "TLS, on nginx too", Setup { listener: Listener::Tls, ..MODERN }),
@@ -111,6 +112,7 @@ pub const GROUPS: &[Group] = &[
         beside("tools", "Small call: 10,000 tools beside 10", Setup { tools: 10_000, ..MODERN }, &MODERN).within(1.2),
         beside("tenants", "Small call: 10,000 tenants beside 10", Setup { tenants: 10_000, ..MODERN }, &MODERN).within(1.2),
         beside("users", "Small call: 10,000 active users beside 10", Setup { users: 10_000, ..MODERN }, &TEN_USERS).within(1.2),
+        beside("servers", "Small call: 1,000 servers beside one", Setup { servers: 1000, ..MODERN }, &MODERN).within(1.2),
         beside("long-list", "tools/list: 5,000 tools beside 500", Setup { servers: 100, ..CATALOG }, &CATALOG).within(10.0),
     ] },
     Group { name: "remote", title: "CPU in a cluster and through a tunnel, beside a single node", cases: &[
@@ -122,6 +124,7 @@ pub const GROUPS: &[Group] = &[
         case("added", "Added to a direct call", MODERN, Measure::Latency),
         case("flood", "Beside another tenant's flood", FLOODED, Measure::Flood { operation: MODERN.operation, connections: 32, server: 1 }).within(5.0),
         case("flood-large", "Beside another tenant's 30 MiB messages", FLOODED, Measure::Flood { operation: Echo(Text(30 * MIB)), connections: 2, server: 1 }).within(5.0),
+        case("flood-rows", "Beside another tenant's 30 MiB of JSON rows", FLOODED, Measure::Flood { operation: Echo(Rows(250_000)), connections: 2, server: 1 }).within(5.0),
         case("tunnel-large", "Beside 10 MiB results in the same tunnel", Setup { both_cores: true, ..TUNNEL }, Measure::Flood { operation: Download(10 * MIB), connections: 1, server: 0 }),
     ] },
     Group { name: "memory", title: "Memory", cases: &[

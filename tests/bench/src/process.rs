@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setpriority_process, setrlimit};
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 /// How long anything may take before its case fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -153,6 +153,11 @@ pub fn pin_thread(core: usize) -> Result<()> {
     let mut cores = CpuSet::new();
     cores.set(core);
     Ok(sched_setaffinity(None, &cores)?)
+}
+
+/// For a thread that stands for another machine, and so must not take the cores from what is measured.
+pub fn give_way() -> Result<()> {
+    Ok(setpriority_process(Some(gettid()), 19)?)
 }
 
 pub fn raise_file_limit() -> Result<()> {

@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::Server;
+use crate::process::give_way;
 use crate::setup::Era;
 
 /// Stops when dropped.
@@ -34,7 +35,7 @@ struct Shared {
 }
 
 impl Echo {
-    pub fn start() -> Result<Echo> {
+    pub fn start(gives_way: bool) -> Result<Echo> {
         let socket = std::net::TcpListener::bind("127.0.0.1:0")?;
         socket.set_nonblocking(true)?;
         let (stop, stopped) = oneshot::channel();
@@ -42,7 +43,7 @@ impl Echo {
         let runtime = crate::runtime()?;
         let shared = echo.shared.clone();
         runtime.spawn(async move {
-            if let Err(error) = accept(socket, shared).await {
+            if let Err(error) = accept(socket, shared, gives_way).await {
                 eprintln!("the echo server stopped: {error}");
             }
         });
@@ -55,7 +56,10 @@ impl Echo {
     }
 }
 
-async fn accept(socket: std::net::TcpListener, shared: Arc<Shared>) -> Result<()> {
+async fn accept(socket: std::net::TcpListener, shared: Arc<Shared>, gives_way: bool) -> Result<()> {
+    if gives_way {
+        give_way()?;
+    }
     let listener = TcpListener::from_std(socket)?;
     loop {
         let (stream, _) = listener.accept().await?;

@@ -13,6 +13,7 @@ use super::load::Load;
 use super::{Finding, round};
 use crate::Bench;
 use crate::host::Target;
+use crate::process::give_way;
 use crate::rig::Rig;
 use crate::setup::{Operation, Proxy, Setup};
 
@@ -63,6 +64,7 @@ async fn probe_beside(bench: &Bench, target: &Target, flood: Target) -> Result<(
     let (begin, begun) = oneshot::channel();
     let go_on = flooding.clone();
     let thread = std::thread::spawn(move || {
+        give_way()?;
         crate::runtime()?.block_on(async {
             let mut load = Load::connect(&flood).await?;
             load.run(Duration::ZERO, 1).await?;

@@ -49,7 +49,7 @@ impl Rig {
     pub async fn start(bench: &Bench, setup: Setup) -> Result<Rig> {
         let site = Site {
             setup,
-            echoes: [Echo::start()?, Echo::start()?],
+            echoes: [Echo::start(false)?, Echo::start(setup.both_cores)?],
             stdio: vec![std::env::current_exe()?.display().to_string(), "echo".into(), bench.cores.load.to_string()],
             redis: None,
             folder: TempDir::with_prefix("portico-bench-")?,
