@@ -28,6 +28,7 @@ pub mod process;
 pub mod config;
 
 pub mod identity;
+pub mod runtime;
 pub mod wire;
 
 /// Property tests run the same cases every time, and few enough to be quick.

@@ -116,5 +116,5 @@ fn check(kind: Kind, entry: &Object) -> Result<(), &'static str> {
 }
 
 fn describes_object(schema: &Raw) -> bool {
-    schema.object().is_some_and(|schema| schema.str("type").is_some_and(|kind| kind == "object"))
+    schema.object().is_some_and(|schema| schema.is("type", "object"))
 }

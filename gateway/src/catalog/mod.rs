@@ -20,6 +20,7 @@ use tokio::sync::broadcast;
 
 pub use entry::Entry;
 pub use listing::Listing;
+pub use names::SEPARATOR;
 pub use resources::{Resources, unqualify};
 pub use shelf::News;
 pub use survey::{Hosts, Survey, survey};

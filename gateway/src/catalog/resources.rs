@@ -1,5 +1,9 @@
 //! Which server a URI belongs to, and how a URI is spelled when that is not the server it came from.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::entry::APP_KEYS;
 use super::shelf::Need;
 use super::{Offer, View};
@@ -9,6 +13,8 @@ use crate::wire::{Failure, Kind, Object, Raw};
 const QUALIFIED: &str = "portico://";
 const APP: &str = "ui://";
 const QUALIFIED_APP: &str = "ui://portico.";
+/// The members of a result that can hold URIs.
+const LINK_LISTS: [&str; 3] = ["content", "contents", "messages"];
 /// Longer URIs are not matched against templates.
 const MAX_URI: usize = 8192;
 
@@ -35,7 +41,11 @@ fn qualify(server: &str, uri: &str) -> String {
 
 impl<'a> View<'a> {
     pub async fn resources(self) -> Resources<'a> {
-        Resources { view: self, offers: if self.single.is_some() { Vec::new() } else { self.gather(Need::Call).await } }
+        let offers = match self.single {
+            Some(_) => Vec::new(),
+            None => self.gather(Need::Call, |grant| grant.covers(Kind::Resource)).await,
+        };
+        Resources { view: self, offers }
     }
 
     pub fn known_resources(self) -> Resources<'a> {
@@ -66,7 +76,7 @@ impl Resources<'_> {
                 .or_else(|| edit_member(block, "resource", |inner| self.expose_member(server, inner, "uri")))
         };
         let in_message = |message: &Raw| edit_member(message, "content", in_block);
-        for key in ["content", "contents", "messages"] {
+        for key in LINK_LISTS {
             let edit = |item: &Raw| if key == "messages" { in_message(item) } else { in_block(item) };
             if let Some(edited) = result.get(key).and_then(|items| items.edit_each(edit)) {
                 result.set(key, edited);
@@ -77,8 +87,10 @@ impl Resources<'_> {
 
     /// Whether a result may hold anything for [`Self::expose_result`].
     pub fn may_link(result: &Object) -> bool {
-        let has = |key, needle| result.get(key).is_some_and(|value| value.mentions(needle));
-        ["content", "contents", "messages"].into_iter().any(|key| has(key, "\"uri\"")) || has("_meta", "ui:")
+        static URI: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"uri\""));
+        let mut lists = LINK_LISTS.into_iter().filter_map(|key| result.get(key));
+        lists.any(|list| URI.find(list.bytes()).is_some())
+            || result.get("_meta").is_some_and(|meta| meta.mentions("ui:"))
     }
 
     pub(super) fn expose_apps(&self, server: usize, holder: &mut Object) {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
 
 use super::names::SEPARATOR;
-use super::shelf::{Need, Peek};
+use super::shelf::{Fetch, Need, Peek};
 use super::{Catalog, Entry, Listing, News};
 use crate::policy::{Access, Grant};
 use crate::upstream::Requester;
@@ -57,13 +59,12 @@ impl Offer<'_> {
 impl<'a> View<'a> {
     /// The servers on this endpoint that the caller has any grant on, in the order of the file.
     pub fn grants(self) -> impl Iterator<Item = (usize, &'a Grant)> {
-        let single = self.single.and_then(|server| Some((server, self.access.grant(server)?)));
-        single.into_iter().chain(self.single.is_none().then(|| self.access.grants()).into_iter().flatten())
+        self.access.grants_within(self.single)
     }
 
     /// Every server's offer, waiting only briefly for those that are being listed.
     pub async fn offers(self) -> Vec<Offer<'a>> {
-        self.gather(Need::List).await
+        self.gather(Need::List, |_| true).await
     }
 
     /// The offers as they are now; nothing is started.
@@ -72,28 +73,21 @@ impl<'a> View<'a> {
         self.grants().map(offer).collect()
     }
 
-    pub(super) async fn gather(self, need: Need) -> Vec<Offer<'a>> {
-        let peeks: Vec<_> = self.grants().map(|(server, grant)| (server, grant, self.peek(server, need))).collect();
-        let mut empty = peeks.iter().all(|(.., peek)| peek.listing.is_none());
-        let mut offers = Vec::with_capacity(peeks.len());
-        let waits: Vec<_> =
-            peeks.iter().filter_map(|(.., peek)| peek.pending.clone()).filter(|fetch| !fetch.is_retry).collect();
-        for fetch in &waits {
-            timeout_at(fetch.since + self.catalog.config.limits.list_wait, fetch.done.cancelled()).await.ok();
+    /// The offers under the grants that are `wanted`.
+    pub(super) async fn gather(self, need: Need, wanted: fn(&Grant) -> bool) -> Vec<Offer<'a>> {
+        let grants = self.grants().filter(|(_, grant)| wanted(grant));
+        let peeks: Vec<_> = grants.map(|(server, grant)| (server, grant, self.peek(server, need))).collect();
+        let fetches = peeks.iter().filter_map(|(.., peek)| peek.pending.as_ref()).filter(|fetch| !fetch.is_retry);
+        let fetches: Vec<_> = fetches.collect();
+        if !fetches.is_empty() {
+            let is_empty = || peeks.iter().all(|(server, ..)| self.peek(*server, Need::Glance).listing.is_none());
+            Box::pin(self.await_fetches(&fetches, is_empty)).await;
         }
-        let mut unfinished: Vec<_> = waits.iter().collect();
-        while empty && !unfinished.is_empty() {
-            empty = self.known_offers().iter().all(|offer| offer.listing.is_none());
-            unfinished.retain(|fetch| !fetch.done.is_cancelled() && fetch.since.elapsed() < EMPTY_LIST_WAIT);
-            if empty && !unfinished.is_empty() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        }
-        for (server, grant, peek) in peeks {
+        let offer = |(server, grant, peek): (_, _, Peek)| {
             let listing = if peek.pending.is_some() { self.peek(server, Need::Glance).listing } else { peek.listing };
-            offers.push(Offer { server, grant, listing });
-        }
-        offers
+            Offer { server, grant, listing }
+        };
+        peeks.into_iter().map(offer).collect()
     }
 
     /// Routes a tool's or prompt's name. `Denied` and `NotFound` differ only for the audit log.
@@ -195,6 +189,17 @@ impl<'a> View<'a> {
         }
         let late = || self.catalog.server(server).failure(Code::ServerTimeout, "has not listed what it offers");
         peek.listing.ok_or_else(|| peek.failure.unwrap_or_else(late))
+    }
+
+    /// Gives each fetch `list_wait`, and longer while there would be nothing at all to show.
+    async fn await_fetches(self, fetches: &[&Fetch], is_empty: impl Fn() -> bool) {
+        let ends = |patience| {
+            let ends = fetches.iter().map(move |fetch| timeout_at(fetch.since + patience, fetch.done.cancelled()));
+            ends.collect::<FuturesUnordered<_>>()
+        };
+        ends(self.catalog.config.limits.list_wait).count().await;
+        let mut late = ends(EMPTY_LIST_WAIT);
+        while is_empty() && late.next().await.is_some() {}
     }
 
     fn peek(self, server: usize, need: Need) -> Peek {

@@ -10,9 +10,8 @@ mod usage;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tokio::runtime::Builder;
 
-use crate::{process, telemetry};
+use crate::{process, runtime, telemetry};
 
 /// An MCP gateway: many servers behind one authenticated URL.
 #[derive(Parser)]
@@ -42,10 +41,7 @@ pub fn main() -> ExitCode {
     process::init();
     let Cli { command } = Cli::parse();
     telemetry::init_logging();
-    // With one core, work stealing is all cost.
-    let single = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut builder = if single { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let outcome = builder.enable_all().build().map_err(|error| format!("cannot start: {error}")).and_then(|runtime| {
+    let outcome = runtime::build().map_err(|error| format!("cannot start: {error}")).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A blocked write to a log must not hold up the exit.
         runtime.shutdown_background();

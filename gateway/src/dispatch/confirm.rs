@@ -35,17 +35,17 @@ impl Dispatcher {
                     return Err(refuse("which this host cannot ask for: it does not support elicitation"));
                 }
                 if host.revision.is_modern() {
-                    let request = Object::default().with("method", METHOD).with("params", question);
-                    let mut result = Object::default().with("resultType", "input_required");
-                    result.set("inputRequests", Object::default().with(KEY, request));
-                    self.seal_state(&Binding::of(call), route.server, true, &mut result);
-                    return Ok(Some(Reply::result(result)));
+                    let mut reply = Reply::input_required([(KEY.to_owned(), METHOD, question)]);
+                    if let Ok(result) = &mut reply.body {
+                        self.seal_state(&Binding::of(call), route.server, true, result);
+                    }
+                    return Ok(Some(reply));
                 }
                 let asked = self.upstream.questions.put(outlet, call.from.user(), METHOD, question).await?;
                 asked.answer(self.config.limits.parked_call).await?.body.ok()
             }
         };
-        let accepted = answer.is_some_and(|answer| answer.str("action").is_some_and(|action| action == "accept"));
+        let accepted = answer.is_some_and(|answer| answer.is("action", "accept"));
         if accepted { Ok(None) } else { Err(refuse("which was not given")) }
     }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::trail::Trail;
 use super::{Context, Dispatcher};
+use crate::catalog::SEPARATOR;
 use crate::policy::Use;
 use crate::upstream::{Call, Outlet, Requester, Server};
 use crate::wire::{Code, Failure, Kind, Message, Object, Raw, Reply};
@@ -86,11 +87,7 @@ impl Dispatcher {
         let message = format!("Connect your own account to {:?}.", server.name());
         let question = url_mode().with("message", message.as_str()).with("url", url);
         if is_modern {
-            let mut requests = Object::default();
-            let request = Object::default().with("method", METHOD).with("params", question);
-            requests.insert(&format!("{KEY}{}", server.name()), request);
-            let result = Object::default().with("resultType", "input_required").with("inputRequests", requests);
-            return Ok(Reply::result(result));
+            return Ok(Reply::input_required([(format!("{KEY}{}", server.name()), METHOD, question)]));
         }
 
         let Some(call) = again else { return Err(failure) };
@@ -163,7 +160,6 @@ impl Dispatcher {
         just_connected: bool,
     ) -> Result<Reply, Failure> {
         // The server may have a tool of this name itself.
-        let is_modern = call.from.host.revision.is_modern();
         if !just_connected {
             let name = call.params.str("name").unwrap_or_default().into_owned();
             match self.view(context, &call.from).find(Kind::Tool, &name).await {
@@ -173,8 +169,7 @@ impl Dispatcher {
             }
         }
         let text = format!("Your account is connected to {:?}. List the tools again to see its own.", server.name());
-        let result = Object::default().with("content", Raw::of(&json!([{ "type": "text", "text": text }])));
-        Ok(Reply::result(if is_modern { result.with("resultType", "complete") } else { result }))
+        Ok(Reply::tool_text(&text, false))
     }
 
     /// Removes a modern host's answer to our request, and says which server it was about.
@@ -190,7 +185,7 @@ impl Dispatcher {
     /// A host answers once the user has agreed to open the link, which is before they have connected.
     async fn await_connection(&self, context: &Context, server: &Arc<Server>, answer: &Object) -> Result<(), Failure> {
         let (caller, patience) = (&context.access.caller, PATIENCE.min(self.config.limits.parked_call));
-        let is_accepted = answer.str("action").is_some_and(|action| action == "accept");
+        let is_accepted = answer.is("action", "accept");
         match is_accepted && tokio::time::timeout(patience, server.connection_made(caller)).await.is_ok() {
             true => Ok(()),
             false => Err(server.invitation(caller)),
@@ -199,8 +194,8 @@ impl Dispatcher {
 
     /// The servers on this endpoint to which the caller connects an account of their own.
     fn personal_servers<'a>(&'a self, context: &Context) -> impl Iterator<Item = (usize, &'a Arc<Server>)> {
-        let here = context.access.grants().filter(|(index, _)| context.single.is_none_or(|single| single == *index));
-        here.map(|(index, _)| (index, self.catalog.server(index))).filter(|(_, server)| server.keeps_accounts())
+        let granted = context.access.grants_within(context.single);
+        granted.map(|(index, _)| (index, self.catalog.server(index))).filter(|(_, server)| server.keeps_accounts())
     }
 }
 
@@ -212,11 +207,11 @@ fn prefix_of(server: &config::Server) -> &str {
 
 /// `name` without the server's prefix, if it has that.
 fn own_name<'a>(context: &Context, server: &config::Server, name: &'a str) -> Option<&'a str> {
-    if context.single.is_some() { Some(name) } else { name.strip_prefix(prefix_of(server))?.strip_prefix("__") }
+    if context.single.is_some() { Some(name) } else { name.strip_prefix(prefix_of(server))?.strip_prefix(SEPARATOR) }
 }
 
 fn connect_tool(context: &Context, server: &config::Server) -> Raw {
-    let name = if context.single.is_some() { TOOL.into() } else { format!("{}__{TOOL}", prefix_of(server)) };
+    let name = if context.single.is_some() { TOOL.into() } else { format!("{}{SEPARATOR}{TOOL}", prefix_of(server)) };
     let about = server.description.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
     let description = format!(
         "Gives the user a link to connect their own account to {:?}{about}. Its tools appear once they have.",

@@ -68,8 +68,8 @@ struct Running {
 #[derive(Default)]
 pub struct Followed {
     pub accepted: Interests,
-    /// Why one was not accepted, if we know.
-    pub failure: Option<Failure>,
+    /// Each URI that was not accepted, and why.
+    pub refused: Vec<(String, Failure)>,
 }
 
 impl Feed {
@@ -87,7 +87,7 @@ impl Feed {
     ) -> Result<Followed, Failure> {
         let mut followed = Followed::default();
         let mut running = Vec::new();
-        for (index, share) in dispatcher.shares(context, from, wanted, &mut followed.failure).await? {
+        for (index, share) in dispatcher.shares(context, from, wanted, &mut followed.refused).await? {
             let server = dispatcher.catalog.server(index);
             let is_same = |old: &Running| {
                 Arc::ptr_eq(&old.server, server)
@@ -104,24 +104,8 @@ impl Feed {
         )
         .await;
         for (Running { share, server, .. }, outcome) in running.iter().zip(outcomes) {
-            let agreed = |shown: &[String], own: &[String], acknowledged: &[String]| -> Vec<String> {
-                shown
-                    .iter()
-                    .zip(own)
-                    .filter(|(_, own)| acknowledged.contains(own))
-                    .map(|(shown, _)| shown.clone())
-                    .collect()
-            };
-            match outcome {
-                Ok(Ok(acknowledged)) => {
-                    followed.accepted.uris.extend(agreed(&share.shown.uris, &share.own.uris, &acknowledged.uris));
-                    followed.accepted.tasks.extend(agreed(&share.shown.tasks, &share.own.tasks, &acknowledged.tasks));
-                }
-                Ok(Err(failure)) => followed.failure = Some(failure.clone()),
-                Err(_) => {
-                    followed.failure = Some(server.failure(Code::ServerTimeout, "did not acknowledge the subscription"))
-                }
-            }
+            let late = |_| server.failure(Code::ServerTimeout, "did not acknowledge the subscription");
+            followed.note(share, outcome.map_err(late).and_then(Clone::clone));
         }
         self.running = running;
         Ok(followed)
@@ -179,6 +163,23 @@ impl Feed {
     }
 }
 
+impl Followed {
+    /// Takes a server's verdict on its share.
+    fn note(&mut self, Share { shown, own }: &Share, acknowledged: Result<Interests, Failure>) {
+        let unwilling =
+            || Failure::new(Code::InvalidParams, "the server does not take a subscription to this resource");
+        for (shown, own) in shown.uris.iter().cloned().zip(&own.uris) {
+            match &acknowledged {
+                Ok(acknowledged) if acknowledged.uris.contains(own) => self.accepted.uris.push(shown),
+                other => self.refused.push((shown, other.as_ref().err().cloned().unwrap_or_else(unwilling))),
+            }
+        }
+        let acknowledged = acknowledged.unwrap_or_default().tasks;
+        let tasks = shown.tasks.iter().zip(&own.tasks).filter(|(_, own)| acknowledged.contains(own));
+        self.accepted.tasks.extend(tasks.map(|(shown, _)| shown.clone()));
+    }
+}
+
 impl Share {
     /// An update may name a part of the resource that was subscribed to.
     fn shown_uri(&self, uri: &str) -> Option<String> {
@@ -199,7 +200,7 @@ impl Dispatcher {
         context: &Context,
         from: &Requester,
         wanted: &Interests,
-        refusal: &mut Option<Failure>,
+        refused: &mut Vec<(String, Failure)>,
     ) -> Result<BTreeMap<usize, Share>, Failure> {
         let mut shares = BTreeMap::<usize, Share>::new();
         if *wanted == Interests::default() {
@@ -221,7 +222,9 @@ impl Dispatcher {
                     Err(_) => Err(View::unknown(Kind::Resource, shown, true)),
                 }
             });
-            let Ok((server, own)) = permitted.map_err(|failure| *refusal = Some(failure)) else { continue };
+            let Ok((server, own)) = permitted.map_err(|failure| refused.push((shown.clone(), failure))) else {
+                continue;
+            };
             let share = shares.entry(server).or_default();
             share.shown.uris.push(shown.clone());
             share.own.uris.push(own);

@@ -25,6 +25,7 @@ pub use intake::{Incoming, Subject};
 use crate::catalog::{Catalog, View};
 use crate::config::Config;
 use crate::policy::{Access, Use};
+use crate::runtime;
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 use crate::upstream::{Call, Outlet, Requester, Upstream};
@@ -122,9 +123,10 @@ impl Dispatcher {
         })?;
         trail.routed(&self.config.servers[route.server].name, &route);
 
-        let permit = route.permit(context, &call)?;
+        let size = call.params.size();
+        let permit = runtime::in_bulk(size, || route.permit(context, &call))?;
         self.telemetry.admit()?;
-        route.mirror_headers(context, &mut call)?;
+        runtime::in_bulk(size, || route.mirror_headers(context, &mut call))?;
         let round = self.open_round(&route, &mut call).await?;
         if permit.needs_confirmation()
             && let Some(question) = Box::pin(self.confirm(&route, &mut call, round, outlet)).await?
@@ -161,14 +163,27 @@ impl Dispatcher {
         let Notification { method, params } = notification;
         if method == Call::ROOTS_CHANGED {
             self.tell_all(context, Call::new(from.clone(), Call::ROOTS_CHANGED, Object::default())).await;
-        } else if context.is_transparent() && intake::is_extension(&method) {
+        } else if let Some(server) =
+            context.single.filter(|_| context.is_transparent() && intake::is_extension(&method))
+        {
+            let mut trail =
+                Trail::begin(&self.telemetry, context, &Call::new(from.clone(), &method, Object::default()));
+            trail.server = Some(&self.config.servers[server].name);
             let wrapped = Object::default().with("method", method.as_str()).with("params", params);
-            self.tell_all(context, Call::new(from.clone(), Call::NOTIFY, wrapped)).await;
+            trail.end(&self.pass_notification(context, server, Call::new(from.clone(), Call::NOTIFY, wrapped)).await);
         }
     }
 
     pub async fn end_session(&self, context: &Context, from: &Requester) {
         self.tell_all(context, Call::new(from.clone(), Call::END_SESSION, Object::default())).await;
+    }
+
+    /// It can start an instance and have any effect there, so it is admitted as an extension's request is.
+    async fn pass_notification(&self, context: &Context, server: usize, call: Call) -> Result<Reply, Failure> {
+        let _slot = context.access.enter_call()?;
+        let permit = context.access.permit(server, Use::Unlisted)?;
+        self.telemetry.admit()?;
+        self.catalog.server(server).call(&permit, call, &Outlet::default()).await
     }
 
     async fn tell_all(&self, context: &Context, call: Call) {

@@ -6,6 +6,7 @@ use super::route::{Route, Target};
 use super::state::Binding;
 use super::{Context, Dispatcher};
 use crate::catalog::Resources;
+use crate::runtime;
 use crate::upstream::{Call, Outlet, Requester};
 use crate::wire::{Object, Raw, Reply};
 
@@ -49,15 +50,14 @@ impl Presenter<'_> {
 
     pub fn present(&self, mut reply: Reply) -> Reply {
         let Ok(result) = &mut reply.body else { return reply };
-        let result_type = self.binding.as_ref().and_then(|_| result.str("resultType"));
-        match (result_type.as_deref(), &self.binding) {
-            (Some("input_required"), Some(binding)) => {
+        runtime::in_bulk(result.size(), || match &self.binding {
+            Some(binding) if result.is("resultType", "input_required") => {
                 self.dispatcher.seal_state(binding, self.route.server, false, result)
             }
-            (Some("task"), _) => self.present_task(result),
+            Some(_) if result.is("resultType", "task") => self.present_task(result),
             _ if self.is_task => self.present_task(result),
             _ => self.present_content(result),
-        }
+        });
         reply
     }
 

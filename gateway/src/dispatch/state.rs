@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Dispatcher;
 use super::route::Route;
 use crate::identity::{self, Digest};
+use crate::runtime;
 use crate::upstream::Call;
 use crate::wire::{Code, Failure, Object, Raw};
 
@@ -66,7 +67,7 @@ impl Binding {
             self.method.as_bytes(),
             server.as_bytes(),
             name.bytes(),
-            fingerprint(&arguments, 0).as_ref(),
+            runtime::in_bulk(arguments.bytes().len(), || fingerprint(&arguments, 0)).as_ref(),
         ])
     }
 }

@@ -85,8 +85,7 @@ impl<'a> Trail<'a> {
         match outcome {
             Ok(Reply { body: Ok(result), .. }) if result.is_true("isError") => self.outcome = "tool_error",
             Ok(Reply { body: Ok(result), .. }) => {
-                let asks = result.get("requestState").is_some()
-                    && result.str("resultType").is_some_and(|kind| kind == "input_required");
+                let asks = result.get("requestState").is_some() && result.is("resultType", "input_required");
                 self.outcome = if asks { "input_required" } else { "ok" };
             }
             Ok(reply) => (self.outcome, self.rpc_code) = ("server_error", reply.error_code()),

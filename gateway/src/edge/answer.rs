@@ -23,6 +23,9 @@ impl Accept {
     pub const JSON: Self = Self { json: true, stream: false };
 
     pub fn read(values: GetAll<'_, HeaderValue>) -> Self {
+        if values.iter().eq([headers::ACCEPT_BOTH]) {
+            return Self { json: true, stream: true };
+        }
         let ranges = || {
             values
                 .iter()
@@ -129,7 +132,7 @@ impl Answer {
             accept.stream && status == 200 && (!accept.json || matches!(self.content, Content::Cancelled(_)));
         let body = match self.content {
             _ if as_stream => self.into_messages().iter().fold(Payload::default(), |mut all, message| {
-                all.append(sse::encode(message));
+                sse::write(message, &mut all);
                 all
             }),
             Content::One(message) | Content::Cancelled(message) => message.encode(),

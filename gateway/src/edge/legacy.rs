@@ -8,8 +8,9 @@ use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 
 use super::answer::Answer;
+use super::events::OnDisconnect;
 use super::records::Edit;
-use super::respond::{OnDisconnect, Watched, respond};
+use super::respond::{Watched, respond};
 use super::session::Session;
 use super::visit::Visit;
 use super::{mcp, stream};
@@ -22,10 +23,14 @@ pub async fn request(visit: &Arc<Visit>, head: &Parts, request: Incoming) -> Res
         return Ok(Box::pin(initialize(visit, request)).await);
     }
     let session = Session::of(visit, &head.headers).await?;
-    let watched = Watched { id: request.id.clone(), from: session.from.clone(), subject: request.subject() };
+    let watched = Watched {
+        id: request.id.clone(),
+        from: session.from.clone(),
+        subjects: request.subject().into_iter().collect(),
+    };
     let own = visit.clone();
     let work = move |outlet| async move { serve(&own, &session, request, &outlet).await };
-    Ok(respond(visit.clone(), watched, OnDisconnect::Finish, work).await)
+    Ok(respond(visit, watched, OnDisconnect::Finish, work).await)
 }
 
 /// A notification, or an answer to a question of ours.
@@ -70,14 +75,15 @@ pub async fn batch(visit: &Arc<Visit>, head: &Parts, batch: Raw) -> Result<Respo
     if requests.is_empty() && refused.is_empty() {
         return Ok(mcp::empty(StatusCode::ACCEPTED));
     }
-    let watched = Watched { id: Raw::NULL, from: session.from.clone(), subject: None };
+    let subjects = requests.iter().filter_map(Incoming::subject).collect();
+    let watched = Watched { id: Raw::NULL, from: session.from.clone(), subjects };
     let own = visit.clone();
     let work = move |outlet| async move {
         let mut answers = join_all(requests.into_iter().map(|request| serve(&own, &session, request, &outlet))).await;
         answers.extend(refused.into_iter().map(|(id, failure)| own.refuse(id, "", revision, &failure)));
         Answer::batch(answers)
     };
-    Ok(respond(visit.clone(), watched, OnDisconnect::Finish, work).await)
+    Ok(respond(visit, watched, OnDisconnect::Finish, work).await)
 }
 
 pub async fn get(visit: &Visit, head: &Parts) -> Result<Response<Body>, Failure> {
@@ -103,7 +109,7 @@ async fn initialize(visit: &Visit, request: Incoming) -> Response<Body> {
     let revision = asked.filter(|revision| !revision.is_modern()).unwrap_or(Revision::LAST_LEGACY);
     let (token, from) = Session::begin(visit, revision, params.get("capabilities"), params.get("clientInfo"));
     let greeting = visit.dispatcher().view(&visit.context, &from).greeting().await;
-    visit.served(&request.method, &from.host, None);
+    visit.served(&request.method, &from.host);
 
     let mut result =
         Object::default().with("protocolVersion", revision.name()).with("capabilities", greeting.capabilities);
@@ -156,7 +162,10 @@ async fn serve_here(
     if let Some(edit) = edit {
         visit.edge.edit(session.from.user(), session.id, edit).await;
     }
-    visit.served(method, &session.from.host, uri.as_deref().ok().filter(|_| method == "resources/subscribe"));
+    match uri.ok().filter(|_| method == "resources/subscribe") {
+        Some(uri) => visit.subscription(method, &session.from.host, &uri, None),
+        None => visit.served(method, &session.from.host),
+    }
     Ok(())
 }
 

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Edge, gate};
 use crate::net::Acceptor;
+use crate::runtime::{Alarms, rerun_when_self_woken};
 
 /// hyper's own default, which also sets how much of a body it reads at once.
 const READ_BUFFER: usize = 400 << 10;
@@ -82,7 +83,7 @@ async fn speak(edge: Arc<Edge>, io: impl AsyncRead + AsyncWrite + Unpin + Send +
     // hyper's limits lie above ours, so that the refusal which names the setting is the one that is sent.
     let most = READ_BUFFER.max(header_size * 2);
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(most);
+    builder.http1().timer(Alarms(header_timeout)).header_read_timeout(header_timeout).max_buf_size(most);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -101,14 +102,21 @@ async fn speak(edge: Arc<Edge>, io: impl AsyncRead + AsyncWrite + Unpin + Send +
     });
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
     // hyper's timeout starts only once it knows the HTTP version.
-    let has_ended = tokio::select! {
-        biased;
-        _ = &mut connection => true,
-        () = sleep(header_timeout) => !has_spoken.load(Ordering::Relaxed),
-        () = edge.drain.closing.cancelled() => false,
+    let silent = async {
+        sleep(header_timeout).await;
+        if has_spoken.load(Ordering::Relaxed) {
+            std::future::pending().await
+        }
     };
-    if !has_ended && edge.drain.closing.run_until_cancelled(&mut connection).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+    // A token of its own, since each poll of a token locks it.
+    let closing = edge.drain.closing.child_token();
+    tokio::select! {
+        biased;
+        _ = rerun_when_self_woken(&mut connection) => {}
+        () = silent => {}
+        () = closing.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
     }
 }

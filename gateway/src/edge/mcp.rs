@@ -15,6 +15,7 @@ use hyper::body::Incoming as HttpBody;
 use super::visit::{Arrival, Visit};
 use super::{legacy, modern};
 use crate::dispatch::Incoming;
+use crate::runtime;
 use crate::wire::{Buffer, Code, Failure, Message, Parsed, Revision, headers};
 
 pub const METHODS: &str = "POST, GET, DELETE, OPTIONS";
@@ -51,8 +52,12 @@ pub fn empty(status: StatusCode) -> Response<Body> {
 }
 
 /// A request is modern if it names any version that is not a legacy one.
-pub fn names_modern(version: Option<&str>) -> bool {
+fn names_modern(version: Option<&str>) -> bool {
     version.is_some_and(|version| Revision::parse(version).is_none_or(Revision::is_modern))
+}
+
+fn meta_names_modern(request: &Incoming) -> bool {
+    names_modern(request.version.as_ref().map(|named| named.as_str().unwrap_or_default()).as_deref())
 }
 
 async fn post(
@@ -69,18 +74,12 @@ async fn post(
         return Err(Failure::new(Code::NotAcceptable, "Accept must allow application/json or text/event-stream"));
     }
     let limits = &visit.snapshot.config.limits;
-    let late = |_| Failure::new(Code::SlowRequest, "the body did not arrive in time (limits.body_timeout)");
-    let bytes = tokio::time::timeout(limits.body_timeout, body.read(visit)).await.map_err(late)??;
+    let late = || Failure::new(Code::SlowRequest, "the body did not arrive in time (limits.body_timeout)");
+    let bytes = runtime::timeout(limits.body_timeout, body.read(visit)).await.ok_or_else(late)??;
     let modern = names_modern(version);
-    match Parsed::from_bytes(bytes, limits.nesting)? {
+    match runtime::in_bulk(bytes.len(), || Parsed::from_bytes(bytes, limits.nesting))? {
         Parsed::One(Message::Request(request)) => match Incoming::read(request) {
-            Ok(request)
-                if modern
-                    || request
-                        .version
-                        .as_ref()
-                        .is_some_and(|named| names_modern(named.as_str().as_deref().or(Some("")))) =>
-            {
+            Ok(request) if modern || meta_names_modern(&request) => {
                 Ok(modern::request(visit, head, version, request).await)
             }
             Ok(request) => legacy::request(visit, head, request).await,

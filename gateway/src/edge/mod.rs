@@ -4,6 +4,7 @@ pub mod admin;
 mod answer;
 mod cancel;
 mod drain;
+mod events;
 mod gate;
 mod legacy;
 mod listener;

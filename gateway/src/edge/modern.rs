@@ -7,7 +7,8 @@ use http::request::Parts;
 use http::{Response, StatusCode};
 use serde_json::json;
 
-use super::respond::{OnDisconnect, Watched, respond};
+use super::events::OnDisconnect;
+use super::respond::{Watched, respond};
 use super::visit::Visit;
 use super::{mcp, stream};
 use crate::dispatch::{self, Incoming};
@@ -28,7 +29,7 @@ pub async fn request(visit: &Arc<Visit>, head: &Parts, version: Option<&str>, mu
         let opened = Box::pin(stream::listen(visit, from, id.clone(), &request.params)).await;
         return opened.unwrap_or_else(|failure| refuse(Call::LISTEN, failure));
     }
-    let watched = Watched { id: id.clone(), from: from.clone(), subject: request.subject() };
+    let watched = Watched { id: id.clone(), from: from.clone(), subjects: request.subject().into_iter().collect() };
     let own = visit.clone();
     let work = move |outlet| async move {
         let _counted = own.edge.drain.enter_call();
@@ -39,7 +40,7 @@ pub async fn request(visit: &Arc<Visit>, head: &Parts, version: Option<&str>, mu
         };
         own.answer(id, &method, revision, outcome)
     };
-    respond(visit.clone(), watched, OnDisconnect::Cancel, work).await
+    respond(visit, watched, OnDisconnect::Cancel, work).await
 }
 
 pub async fn notification(visit: &Visit, notification: Notification) -> Response<Body> {
@@ -79,7 +80,7 @@ fn check(
 
 async fn discover(visit: &Visit, from: &Requester) -> Reply {
     let greeting = visit.dispatcher().view(&visit.context, from).greeting().await;
-    visit.served("server/discover", &from.host, None);
+    visit.served("server/discover", &from.host);
     let mut result = Object::default()
         .with("supportedVersions", Raw::of(&Revision::ALL))
         .with("capabilities", greeting.capabilities);

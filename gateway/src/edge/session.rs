@@ -134,14 +134,10 @@ impl Session {
     pub async fn subscribe(&self, visit: &Visit, uri: String) -> Result<String, Failure> {
         let live = self.live(visit);
         live.keep_awhile(visit)?;
-        let Followed { accepted, failure } = live.follow(Some(&uri)).await?;
-        if accepted.uris.contains(&uri) {
-            return Ok(uri);
-        }
+        let refused = live.follow(Some(&uri)).await?.refused;
+        let Some((_, why)) = refused.into_iter().find(|(other, _)| *other == uri) else { return Ok(uri) };
         live.follow(None).await?;
-        Err(failure.unwrap_or_else(|| {
-            Failure::new(Code::InvalidParams, "the server does not take a subscription to this resource")
-        }))
+        Err(why)
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::mpsc;
 
-use super::respond::{self, OnDisconnect};
+use super::events::{self, OnDisconnect};
 use super::session::{Live, Session};
 use super::visit::{Doubts, Visit};
 use crate::catalog::News;
@@ -42,8 +42,9 @@ pub async fn listen(visit: &Visit, from: Requester, id: Raw, params: &Object) ->
     let mut watch = Watch::new(visit, from, kinds, outlet);
     let (to_feed, mut updates) = Outlet::channel();
     let mut feed = Feed::new(to_feed);
-    let accepted = feed.follow(visit.dispatcher(), &visit.context, &watch.from, &wanted).await?.accepted;
-    accepted.uris.iter().for_each(|uri| visit.served(Call::LISTEN, &watch.from.host, Some(uri)));
+    let Followed { accepted, refused } = feed.follow(visit.dispatcher(), &visit.context, &watch.from, &wanted).await?;
+    accepted.uris.iter().for_each(|uri| visit.subscription(Call::LISTEN, &watch.from.host, uri, None));
+    refused.iter().for_each(|(uri, why)| visit.subscription(Call::LISTEN, &watch.from.host, uri, Some(why)));
 
     let mut agreed =
         watch.kinds.iter().fold(Object::default(), |agreed, kind| agreed.with(kind.listen_flag(), Raw::TRUE));
@@ -65,7 +66,7 @@ pub async fn listen(visit: &Visit, from: Requester, id: Raw, params: &Object) ->
         vec![Message::response(id, Reply::result(result))]
     });
     let first = Message::notification(Call::ACKNOWLEDGED, acknowledgement);
-    Ok(respond::stream(Some(&first), messages, task, OnDisconnect::Cancel, visit.snapshot.config.limits.keep_alive))
+    Ok(events::stream(Some(&first), messages, task, OnDisconnect::Cancel, visit.snapshot.config.limits.keep_alive))
 }
 
 /// Opens a session's GET stream.
@@ -89,12 +90,12 @@ pub fn attend(visit: &Visit, session: Session) -> Result<Response<Body>, Failure
         live.ended.run_until_cancelled(serve).await;
         Vec::new()
     });
-    Ok(respond::stream(None, messages, task, OnDisconnect::Cancel, visit.snapshot.config.limits.keep_alive))
+    Ok(events::stream(None, messages, task, OnDisconnect::Cancel, visit.snapshot.config.limits.keep_alive))
 }
 
 /// A stream ends when a subscription of its is no longer granted, but outlasts a server's trouble.
 fn survives(followed: Result<Followed, Failure>) -> bool {
-    followed.is_ok_and(|followed| followed.failure.is_none_or(|failure| failure.code != Code::Denied))
+    followed.is_ok_and(|followed| followed.refused.iter().all(|(_, why)| why.code != Code::Denied))
 }
 
 /// Lets the user's own instances reach this stream, under whatever rights the user has at that moment.

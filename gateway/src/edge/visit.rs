@@ -109,11 +109,19 @@ impl Visit {
         Answer::refusal(Raw::NULL, failure).into_response(Accept::JSON)
     }
 
-    /// Counts a request that the edge answers itself; a subscription is audited too.
-    pub fn served(&self, method: &str, host: &Host, subscribed: Option<&str>) {
+    /// Counts a request that the edge answers itself.
+    pub fn served(&self, method: &str, host: &Host) {
         let (endpoint, revision) = (&self.context.path, host.revision.name());
-        let record = Record { endpoint, method, revision, outcome: "ok", name: subscribed, ..Record::default() };
-        self.record(Record { host: host.name.as_deref(), audit: subscribed.is_some(), ..record });
+        self.record(Record { endpoint, method, revision, outcome: "ok", ..Record::default() });
+    }
+
+    /// Counts and audits a subscription to a resource.
+    pub fn subscription(&self, method: &str, host: &Host, uri: &str, refused: Option<&Failure>) {
+        let endpoint = &self.context.path;
+        let accepted = || Record { endpoint, outcome: "ok", audit: true, ..Record::default() };
+        let record = refused.map_or_else(accepted, |failure| refusal(endpoint, failure));
+        let revision = host.revision.name();
+        self.record(Record { method, revision, host: host.name.as_deref(), name: Some(uri), ..record });
     }
 
     fn record(&self, record: Record) {

@@ -9,16 +9,18 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Uri};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::dial::{Dialer, Target};
 use super::error::Kind;
 use super::{Error, Stream};
+use crate::runtime::Shards;
 use crate::wire::Payload;
 
 /// Node and uvicorn close an idle HTTP/1.1 connection after 5 s. A request that crosses the close
 /// may have been seen, so it could not be sent again.
 const HTTP1_IDLE: Duration = Duration::from_secs(4);
+/// For each thread.
 const MAX_IDLE: usize = 1024;
 const MAX_HEADER_BYTES: u32 = 128 << 10;
 
@@ -42,18 +44,15 @@ pub(super) struct Origin {
     /// See [`Dialer::forwarder`].
     forwarder: Option<Option<HeaderValue>>,
     idle_timeout: Duration,
-    open: Mutex<Open>,
+    /// Idle connections, with the time of their last use, the latest last.
+    http1: Shards<Vec<Idle>>,
+    http2: Mutex<Vec<(Arc<Multiplexed>, Instant)>>,
     /// While one connection may do for everyone, callers wait for it rather than dial their own.
     may_multiplex: AtomicBool,
     dialing: tokio::sync::Mutex<()>,
 }
 
-/// Connections with the time of their last use, the latest last.
-#[derive(Default)]
-struct Open {
-    http1: Vec<(http1::SendRequest<Payload>, Instant)>,
-    http2: Vec<(Arc<Multiplexed>, Instant)>,
-}
+type Idle = (http1::SendRequest<Payload>, Instant);
 
 impl Origin {
     pub fn new(uri: &Uri, dialer: &Dialer, idle_timeout: Duration) -> Result<Arc<Self>, Error> {
@@ -69,7 +68,8 @@ impl Origin {
             authority,
             forwarder: dialer.forwarder(&target),
             idle_timeout,
-            open: Mutex::default(),
+            http1: Shards::default(),
+            http2: Mutex::default(),
             may_multiplex: AtomicBool::new(target.is_tls()),
             dialing: tokio::sync::Mutex::new(()),
             target,
@@ -98,36 +98,31 @@ impl Origin {
 
     pub fn reuse(&self) -> Option<Connection> {
         let now = Instant::now();
-        let mut open = self.open.lock();
         // A connection is not ready until its task has seen the end of the last reply.
-        let usable = |(sender, used): &(http1::SendRequest<_>, Instant)| sender.is_ready() && self.is_fresh(*used, now);
-        if let Some(at) = open.http1.iter().rposition(usable) {
-            return Some(Connection::Http1(open.http1.remove(at).0));
-        }
-        let (sender, used) = open.http2.iter_mut().find(|(shared, _)| {
-            shared.sender.is_ready() && Arc::strong_count(shared) <= shared.max_streams.load(Ordering::Relaxed)
-        })?;
-        *used = now;
-        Some(Connection::Http2(sender.clone()))
+        let take = |mut idle: MutexGuard<'_, Vec<Idle>>| {
+            let at = idle.iter().rposition(|(sender, used)| sender.is_ready() && self.is_fresh(*used, now))?;
+            Some(Connection::Http1(idle.remove(at).0))
+        };
+        take(self.http1.local()).or_else(|| self.share(now)).or_else(|| self.http1.each().find_map(take))
     }
 
     pub fn release(&self, sender: http1::SendRequest<Payload>) {
-        let mut open = self.open.lock();
-        if open.http1.len() < MAX_IDLE && !sender.is_closed() {
-            open.http1.push((sender, Instant::now()));
+        let mut idle = self.http1.local();
+        if idle.len() < MAX_IDLE && !sender.is_closed() {
+            idle.push((sender, Instant::now()));
         }
     }
 
     /// Starts no more streams on a connection that has refused one.
     pub fn retire(&self, sender: &Arc<Multiplexed>) {
-        self.open.lock().http2.retain(|(other, _)| !Arc::ptr_eq(other, sender));
+        self.http2.lock().retain(|(other, _)| !Arc::ptr_eq(other, sender));
     }
 
     pub async fn connect(&self, dialer: &Dialer) -> Result<Connection, Error> {
         let mut turn = None;
         if self.may_multiplex.load(Ordering::Relaxed) {
             turn = Some(self.dialing.lock().await).filter(|_| self.may_multiplex.load(Ordering::Relaxed));
-            if let Some(connection @ Connection::Http2(_)) = turn.as_ref().and_then(|_| self.reuse()) {
+            if let Some(connection) = turn.as_ref().and_then(|_| self.share(Instant::now())) {
                 return Ok(connection);
             }
         }
@@ -135,10 +130,19 @@ impl Origin {
         self.may_multiplex.store(stream.is_http2(), Ordering::Relaxed);
         let connection = handshake(stream).await?;
         if let Connection::Http2(sender) = &connection {
-            self.open.lock().http2.push((sender.clone(), Instant::now()));
+            self.http2.lock().push((sender.clone(), Instant::now()));
         }
         drop(turn);
         Ok(connection)
+    }
+
+    fn share(&self, now: Instant) -> Option<Connection> {
+        let mut open = self.http2.lock();
+        let (sender, used) = open.iter_mut().find(|(shared, _)| {
+            shared.sender.is_ready() && Arc::strong_count(shared) <= shared.max_streams.load(Ordering::Relaxed)
+        })?;
+        *used = now;
+        Some(Connection::Http2(sender.clone()))
     }
 
     fn is_fresh(&self, used: Instant, now: Instant) -> bool {
@@ -187,9 +191,10 @@ async fn close_idle(origin: Weak<Origin>) {
         tokio::time::sleep(HTTP1_IDLE / 2).await;
         let Some(origin) = origin.upgrade() else { return };
         let now = Instant::now();
-        let mut open = origin.open.lock();
-        open.http1.retain(|(sender, used)| !sender.is_closed() && origin.is_fresh(*used, now));
-        open.http2.retain(|(shared, used)| {
+        for mut idle in origin.http1.each() {
+            idle.retain(|(sender, used)| !sender.is_closed() && origin.is_fresh(*used, now));
+        }
+        origin.http2.lock().retain(|(shared, used)| {
             !shared.sender.is_closed() && (Arc::strong_count(shared) > 1 || used.elapsed() < origin.idle_timeout)
         });
     }

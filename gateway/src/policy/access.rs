@@ -80,7 +80,13 @@ impl Access {
 
     /// Each server that the caller may use, by its index, in the order of the file.
     pub fn grants(&self) -> impl Iterator<Item = (usize, &Grant)> {
-        self.grants.iter().enumerate().filter_map(|(server, grant)| Some((server, grant.as_ref()?)))
+        self.grants_within(None)
+    }
+
+    /// [`Self::grants`], or only that on the one server if one is given.
+    pub fn grants_within(&self, single: Option<usize>) -> impl Iterator<Item = (usize, &Grant)> {
+        let servers = single.map_or(0..self.grants.len(), |server| server..server + 1);
+        servers.filter_map(|server| Some((server, self.grant(server)?)))
     }
 
     pub fn is_admin(&self) -> bool {

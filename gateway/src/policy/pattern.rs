@@ -37,7 +37,7 @@ impl Matcher {
 
 impl PatternSet {
     pub fn matches(&self, name: &str) -> bool {
-        self.wild.iter().any(|pattern| wildcard(pattern, name)) || self.exact.contains(name)
+        self.exact.contains(name) || self.wild.iter().any(|pattern| wildcard(pattern, name))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,14 +63,13 @@ pub fn is_among(tool: Option<&str>, tools: Option<&Matcher>) -> bool {
 
 /// Taking the first occurrence of each inner piece is never wrong, so there is no backtracking.
 pub fn wildcard(pattern: &str, text: &str) -> bool {
-    if pattern == "*" {
-        return true;
-    }
-    let mut pieces = pattern.split('*');
-    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    let rest = rest.strip_suffix(last);
-    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+    let is_star = |byte| byte == b'*';
+    let Some(first) = pattern.bytes().position(is_star) else { return pattern == text };
+    let Some(rest) = text.strip_prefix(&pattern[..first]) else { return false };
+    let last = pattern.bytes().rposition(is_star).unwrap_or(first);
+    let Some(rest) = rest.strip_suffix(&pattern[last + 1..]) else { return false };
+    first == last
+        || pattern[first..last].split('*').try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 //!
 //! So a pattern that allows must match the URI as it is written, and one that forbids matches however it is spelled.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -20,7 +22,7 @@ pub struct UriMatcher {
 
 impl UriMatcher {
     pub fn new(patterns: &Patterns) -> Self {
-        let loosen = |pattern: &str| loose(&decoded(pattern).unwrap_or_else(|| pattern.to_owned()));
+        let loosen = |pattern: &str| loose(&decoded(pattern).unwrap_or(pattern.into()));
         Self {
             written: Matcher::new(patterns),
             loosely_included: patterns.included().map(loosen).collect(),
@@ -56,32 +58,33 @@ fn may_be_in(loose_patterns: &PatternSet, uri: &str) -> bool {
         return false;
     }
     let Some(plain) = contained(uri) else { return true };
-    [Some(plain), as_parsed(uri)].iter().flatten().flat_map(|text| [text, before_query(text)]).any(|reading| {
-        let reading = loose(reading);
-        let bare = reading.trim_end_matches('/');
-        loose_patterns.matches(bare) || loose_patterns.matches(&format!("{bare}/"))
-    })
+    [Some(plain), as_parsed(uri).map(Cow::Owned)].iter().flatten().flat_map(|text| [text, before_query(text)]).any(
+        |reading| {
+            let reading = loose(reading);
+            let bare = reading.trim_end_matches('/');
+            loose_patterns.matches(bare) || loose_patterns.matches(&format!("{bare}/"))
+        },
+    )
 }
 
 /// The URI fully decoded, unless some reading of it could climb out of a folder.
-fn contained(uri: &str) -> Option<String> {
+fn contained(uri: &str) -> Option<Cow<'_, str>> {
     let plain = decoded(Some(uri).filter(|uri| uri.len() <= LONGEST_URI)?)?;
     // Windows ignores spaces and further dots at the end of a name; some servers cut a name at `;`.
     let climbs = |segment: &str| segment.contains("..") && segment.trim_matches(['.', ' ']).is_empty();
-    let escapes =
-        plain.contains(char::is_control) || plain.split(['/', '\\', ';', '?', '#', '=', '&', ':']).any(climbs);
+    let escapes = plain.contains(char::is_control)
+        || plain.contains("..") && plain.split(['/', '\\', ';', '?', '#', '=', '&', ':']).any(climbs);
     (!escapes).then_some(plain)
 }
 
 /// Percent-decodes until nothing changes. What is not UTF-8 may be an overlong form of `.` or `/`.
-fn decoded(text: &str) -> Option<String> {
-    let mut text = text.to_owned();
+fn decoded(text: &str) -> Option<Cow<'_, str>> {
+    let mut text = Cow::Borrowed(text);
     for _ in 0..=MOST_DECODINGS {
-        let next = percent_decode_str(&text).decode_utf8().ok()?;
-        if next == text {
-            return Some(text);
+        match percent_decode_str(&text).into() {
+            Cow::Borrowed(_) => return Some(text),
+            Cow::<[u8]>::Owned(next) => text = String::from_utf8(next).ok()?.into(),
         }
-        text = next.into_owned();
     }
     None
 }
@@ -92,7 +95,7 @@ fn as_parsed(uri: &str) -> Option<String> {
     let host = url.host_str().filter(|_| url.scheme() != "file").unwrap_or_default();
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     let slashes = if url.cannot_be_a_base() { "" } else { "//" };
-    decoded(&format!("{}:{slashes}{host}{port}{}", url.scheme(), url.path()))
+    decoded(&format!("{}:{slashes}{host}{port}{}", url.scheme(), url.path())).map(Cow::into_owned)
 }
 
 /// One spelling for all that differ by case, by the kind or number of slashes, or by dots and spaces around a name.
@@ -107,7 +110,7 @@ fn loose(text: &str) -> String {
 }
 
 fn before_query(uri: &str) -> &str {
-    uri.split(['?', '#']).next().unwrap_or(uri)
+    &uri[..memchr::memchr2(b'?', b'#', uri.as_bytes()).unwrap_or(uri.len())]
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ thread_local! {
     static THREAD: usize = THREADS.fetch_add(1, Ordering::Relaxed);
 }
 
-pub(super) struct Shards<T>(Box<[Padded<T>]>);
+pub struct Shards<T>(Box<[Padded<T>]>);
 
 /// Keeps two shards off one cache line.
 #[derive(Default)]
@@ -19,8 +19,7 @@ struct Padded<T>(Mutex<T>);
 
 impl<T: Default> Default for Shards<T> {
     fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self((0..(2 * cores).next_power_of_two()).map(|_| Padded::default()).collect())
+        Self((0..(2 * *super::CORES).next_power_of_two()).map(|_| Padded::default()).collect())
     }
 }
 

@@ -15,8 +15,8 @@ use prometheus::{Registry, TextEncoder};
 use super::audit::AuditLog;
 use super::otlp::Signal;
 use super::record::{Labels, OTHER};
-use super::shards::Shards;
 use super::{Counts, Record};
+use crate::runtime::Shards;
 use crate::store::Store;
 
 const METRICS: Signal = Signal("METRICS");

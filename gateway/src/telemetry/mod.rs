@@ -5,7 +5,6 @@ mod logging;
 mod metrics;
 mod otlp;
 mod record;
-mod shards;
 #[cfg(test)]
 mod tests;
 mod traces;

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 use super::metrics::Metrics;
 use super::record::{OTHER, Verdict, capped};
-use super::shards::Shards;
 use crate::identity::Digest;
+use crate::runtime::Shards;
 use crate::store::{self, Store};
 
 /// Beyond this a new row loses its tool, and beyond twice this its tenant too.

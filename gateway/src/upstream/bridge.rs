@@ -13,6 +13,7 @@ use super::inbox::{Event, Takes};
 use super::instance::Held;
 use super::{Call, Outlet, crossing, parking};
 use crate::identity;
+use crate::runtime::timeout;
 use crate::wire::revision::meta;
 use crate::wire::{Code, Failure, LogLevel, Message, Notification, Object, Raw, Reply};
 
@@ -77,12 +78,12 @@ pub async fn wait(held: &Held, exchange: &mut Exchange, call: &Call, outlet: &Ou
                 event = exchange.next() => event,
                 _ = relays.next() => continue,
             },
-            None => tokio::time::timeout(patience, exchange.next()).await.map_err(|_| held.timed_out(patience))?,
+            None => timeout(patience, exchange.next()).await.ok_or_else(|| held.timed_out(patience))?,
         };
         match event {
             Event::Notification(notification) => {
-                let sent = tokio::time::timeout(patience, pass_on(notification, call, outlet)).await;
-                sent.map_err(|_| Failure::new(Code::Cancelled, "the host stopped reading").may_have_run(true))?;
+                let sent = timeout(patience, Box::pin(pass_on(notification, call, outlet))).await;
+                sent.ok_or_else(|| Failure::new(Code::Cancelled, "the host stopped reading").may_have_run(true))?;
             }
             Event::Question(question) if !call.from.host.revision.is_modern() => {
                 let answering = Box::pin(question.relay(outlet)).await;
@@ -187,7 +188,7 @@ async fn ask_all(
     }
     let upstream = &held.connection.instance.server.upstream;
     let ask = async |(key, method, mut params): (String, String, Object)| {
-        if params.str("mode").is_some_and(|mode| mode == "url") && params.get("elicitationId").is_none() {
+        if params.is("mode", "url") && params.get("elicitationId").is_none() {
             params.set("elicitationId", identity::random_token().as_str());
         }
         let asked = upstream.questions.put(outlet, call.from.user(), &method, params).await?;

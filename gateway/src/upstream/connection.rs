@@ -14,6 +14,7 @@ use super::instance::Instance;
 use super::listen::Subscriptions;
 use super::transport::Transport;
 use super::{Greeting, Outlet};
+use crate::runtime;
 use crate::wire::revision::{INTERNAL_ERROR, METHOD_NOT_FOUND, meta};
 use crate::wire::{self, Code, Failure, Kind, LogLevel, Message, Notification, Object, Parsed, Raw, Reply, Request};
 
@@ -69,7 +70,7 @@ impl Connection {
     /// Takes one line, event or body. `on` is the request whose HTTP response carried it.
     pub fn receive(self: &Arc<Self>, bytes: Bytes, on: Option<u64>) -> Result<(), Failure> {
         let nesting = self.instance.server.upstream.limit(|limits| limits.nesting);
-        match Parsed::from_bytes(bytes, nesting)? {
+        match runtime::in_bulk(bytes.len(), || Parsed::from_bytes(bytes, nesting))? {
             Parsed::One(message) => self.route(message, on),
             Parsed::Batch(batch) => {
                 batch.for_each(|member| {

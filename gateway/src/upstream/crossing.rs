@@ -9,7 +9,7 @@ pub fn params_for(revision: Revision, call: &Call, id: u64, forward_roots: bool)
     let host = &call.from.host;
     let (mut params, mut meta) = (call.params.clone(), call.meta.clone());
     if meta.get(meta::PROGRESS).is_some() {
-        meta.set(meta::PROGRESS, Raw::of(&id));
+        meta.set(meta::PROGRESS, id);
     }
     if call.is_use() && (revision.is_modern() != host.revision.is_modern()) {
         params.remove("task");

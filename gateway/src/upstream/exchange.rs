@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::connection::Connection;
 use super::inbox::{Event, Takes};
 use super::{Call, crossing};
-use crate::wire::{Failure, Message, Object, Raw, Reply, Request, Revision};
+use crate::wire::{Failure, Message, Object, Reply, Request, Revision};
 
 pub struct Exchange {
     connection: Arc<Connection>,
@@ -25,7 +25,7 @@ impl Exchange {
     pub fn open(connection: &Arc<Connection>, revision: Revision, call: &Call, takes: Takes) -> Result<Self, Failure> {
         let id = connection.inbox.open(takes)?;
         let params = crossing::params_for(revision, call, id, connection.instance.server.config.forward_roots);
-        let request = Request { id: Raw::of(&id), method: call.method.clone(), params, extra: call.extra.clone() };
+        let request = Request { id: id.into(), method: call.method.clone(), params, extra: call.extra.clone() };
         let driver = connection.send_request(id, request, revision, call);
         // Closing the stream tells a modern HTTP server, and a handshake is never cancelled.
         let announces_cancel =
@@ -48,17 +48,19 @@ impl Exchange {
         let event = poll_fn(|context| {
             let inbox = &self.connection.inbox;
             // The backlog goes first, so a slow host holds back the HTTP response that feeds it.
-            if let Poll::Ready(event) = inbox.poll(self.id, context) {
-                return Poll::Ready(event);
+            if let Some(driver) = &mut self.driver {
+                if let Some(event) = inbox.next(self.id, None) {
+                    return Poll::Ready(event);
+                }
+                if let Poll::Ready(outcome) = driver.as_mut().poll(context) {
+                    self.driver = None;
+                    if let Err(failure) = outcome {
+                        self.announces_cancel &= failure.may_have_run;
+                        inbox.deliver(self.id, Event::Done(Err(failure)));
+                    }
+                }
             }
-            let Some(driver) = &mut self.driver else { return Poll::Pending };
-            let outcome = std::task::ready!(driver.as_mut().poll(context));
-            self.driver = None;
-            if let Err(failure) = outcome {
-                self.announces_cancel &= failure.may_have_run;
-                inbox.deliver(self.id, Event::Done(Err(failure)));
-            }
-            inbox.poll(self.id, context)
+            inbox.next(self.id, Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
         })
         .await;
         self.answered = matches!(event, Event::Done(Ok(_)));
@@ -78,7 +80,7 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if !self.answered && self.connection.inbox.forget(self.id) && self.announces_cancel {
-            let params = Object::default().with("requestId", Raw::of(&self.id));
+            let params = Object::default().with("requestId", self.id);
             self.connection.post(Message::notification("notifications/cancelled", params));
         }
     }

@@ -168,7 +168,7 @@ impl Instance {
             let text = format!(
                 "Note from the gateway: server {name:?} {how} and was restarted, so any state that it held in memory is lost."
             );
-            if let Some(content) = content.appended(&Raw::of(&serde_json::json!({ "type": "text", "text": text }))) {
+            if let Some(content) = content.appended(&Raw::text_block(&text)) {
                 result.set("content", content);
             }
         }

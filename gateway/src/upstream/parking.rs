@@ -116,9 +116,7 @@ pub async fn resume(upstream: &Upstream, server: &str, call: &Call, outlet: &Out
     let answers = call.params.object("inputResponses").unwrap_or_default();
     let state = call.params.str("requestState")?;
     let Some(ticket) = state.strip_prefix(PARKED) else {
-        let accepted = |answer: &Raw| {
-            answer.object().is_some_and(|answer| answer.str("action").is_some_and(|action| action == "accept"))
-        };
+        let accepted = |answer: &Raw| answer.object().is_some_and(|answer| answer.is("action", "accept"));
         let declined =
             Failure::new(Code::Unanswered, format!("the user did not open the page that server {server:?} requires"));
         return (!answers.iter().all(|(_, answer)| accepted(answer))).then_some(Err(declined));
@@ -173,14 +171,13 @@ pub fn from_url_error(held: &Held, call: &Call, reply: &Reply) -> Option<Reply> 
 }
 
 fn input_required<'a>(questions: impl Iterator<Item = (&'a str, Object)>, state: &str) -> Reply {
-    let mut requests = Object::default();
-    for (at, (method, mut params)) in questions.enumerate() {
+    let mut reply = Reply::input_required(questions.enumerate().map(|(at, (method, mut params))| {
         params.remove("elicitationId");
         params.remove("task");
-        requests.insert(&key(at), Object::default().with("method", method).with("params", params));
-    }
-    let result = Object::default().with("resultType", "input_required").with("inputRequests", requests);
-    Reply::result(result.with("requestState", state))
+        (key(at), method, params)
+    }));
+    reply.body.iter_mut().for_each(|result| result.set("requestState", state));
+    reply
 }
 
 fn key(at: usize) -> String {

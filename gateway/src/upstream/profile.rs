@@ -85,7 +85,7 @@ impl Profile {
     /// Whether the host declared that it answers this request.
     pub fn answers(&self, method: &str, params: &Object) -> bool {
         match method {
-            "elicitation/create" if params.str("mode").is_some_and(|mode| mode == "url") => self.has(URL),
+            "elicitation/create" if params.is("mode", "url") => self.has(URL),
             "elicitation/create" => self.has(FORM),
             "sampling/createMessage" => self.has(SAMPLING),
             "roots/list" => self.has(ROOTS),

@@ -14,6 +14,8 @@ pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const PARAM_PREFIX: &str = "mcp-param-";
+/// The `Accept` of a POST, as the specification spells it.
+pub const ACCEPT_BOTH: &str = "application/json, text/event-stream";
 
 const SENTINEL: (&str, &str) = ("=?base64?", "?=");
 const ANNOTATION: &str = "x-mcp-header";

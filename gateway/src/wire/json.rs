@@ -31,6 +31,10 @@ impl Raw {
         Ok(Self(bytes))
     }
 
+    pub(super) fn read(source: &Bytes, scanner: &mut Scanner) -> Result<Self, scan::Error> {
+        Ok(Self(source.slice(scanner.value()?)))
+    }
+
     /// JSON written out in our own source.
     pub const fn literal(json: &'static str) -> Self {
         Self(Bytes::from_static(json.as_bytes()))
@@ -50,6 +54,11 @@ impl Raw {
         }
         text.push(b']');
         Self(text.into())
+    }
+
+    /// A content block of one text.
+    pub fn text_block(text: &str) -> Self {
+        Object::default().with("type", Self::literal("\"text\"")).with("text", text).into()
     }
 
     /// A copy that does not keep the whole message that it came in alive.
@@ -83,7 +92,13 @@ impl Raw {
 
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         let inner = self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
-        if inner.contains(&b'\\') { self.to().map(Cow::Owned) } else { str::from_utf8(inner).ok().map(Cow::Borrowed) }
+        if scan::is_plain(inner) { str::from_utf8(inner).ok().map(Cow::Borrowed) } else { self.to().map(Cow::Owned) }
+    }
+
+    /// Whether this is the string `word`, which must need no escape.
+    pub fn is(&self, word: &str) -> bool {
+        let is_escaped = || self.0.len() > word.len() + 2 && self.as_str().is_some_and(|text| text == word);
+        self.is_string() && (&self.0[1..self.0.len() - 1] == word.as_bytes() || is_escaped())
     }
 
     pub fn to<T: DeserializeOwned>(&self) -> Option<T> {
@@ -144,7 +159,15 @@ impl fmt::Display for Raw {
 
 impl From<&str> for Raw {
     fn from(text: &str) -> Self {
-        Self::of(text)
+        let mut json = Vec::with_capacity(text.len() + 2);
+        scan::write_string(&mut json, text);
+        Self(json.into())
+    }
+}
+
+impl From<u64> for Raw {
+    fn from(number: u64) -> Self {
+        Self(Bytes::copy_from_slice(itoa::Buffer::new().format(number).as_bytes()))
     }
 }
 
@@ -176,12 +199,13 @@ impl Object {
         if self.0.len() == MAX_MEMBERS {
             return Err(scan::Error::TooManyMembers(MAX_MEMBERS));
         }
-        let key = if source[key.clone()].contains(&b'\\') {
-            serde_json::from_slice::<String>(&source[key.clone()]).map_err(|_| scan::Error::Syntax(key.start))?.into()
+        let inner = key.start + 1..key.end - 1;
+        let key = if scan::is_plain(&source[inner.clone()]) {
+            source.slice(inner)
         } else {
-            source.slice(key.start + 1..key.end - 1)
+            serde_json::from_slice::<String>(&source[key.clone()]).map_err(|_| scan::Error::Syntax(key.start))?.into()
         };
-        self.0.push((key, Raw(source.slice(scanner.value()?))));
+        self.0.push((key, Raw::read(source, scanner)?));
         Ok(())
     }
 
@@ -203,6 +227,11 @@ impl Object {
 
     pub fn object(&self, key: &str) -> Option<Self> {
         self.get(key)?.object()
+    }
+
+    /// Whether the member is the string `word`.
+    pub fn is(&self, key: &str, word: &str) -> bool {
+        self.get(key).is_some_and(|value| value.is(word))
     }
 
     pub fn is_true(&self, key: &str) -> bool {
@@ -276,13 +305,13 @@ impl Object {
             if std::mem::replace(&mut comma, true) {
                 out.copy(b",");
             }
-            if key.iter().any(|&byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-                out.copy(&Raw::of(&String::from_utf8_lossy(key)).0);
-                out.copy(b":");
-            } else {
+            if scan::is_plain(key) {
                 out.copy(b"\"");
                 out.copy(key);
                 out.copy(b"\":");
+            } else {
+                out.copy_string(&String::from_utf8_lossy(key));
+                out.copy(b":");
             }
             out.share(&value.0);
         }

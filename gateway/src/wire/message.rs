@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
+use super::envelope::{Envelope, invalid};
 use super::scan::{self, Scanner};
-use super::{Code, Failure, Object, Payload, Raw};
+use super::{Failure, Object, Payload, Raw};
 
-const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
 const MAX_METHOD: usize = 256;
 const MAX_ID: usize = 1024;
 
@@ -63,7 +63,6 @@ impl Parsed {
 
 impl Message {
     pub fn parse(bytes: Bytes, max_depth: usize) -> Result<Self, Failure> {
-        let invalid = |cause: &str| Failure::new(Code::InvalidRequest, format!("not a JSON-RPC message: {cause}"));
         let source = scan::one_line(bytes)?;
         let mut scanner = Scanner::new(&source, max_depth);
         if scanner.peek() != b'{' {
@@ -71,36 +70,11 @@ impl Message {
             scanner.end()?;
             return Err(invalid("it must be an object"));
         }
-        let mut envelope = Object::default();
-        let [mut params, mut result, mut error] = [None, None, None];
-        let mut repeated = false;
-        // The body is opened in the same pass, so a large value is scanned once.
-        scanner.object(|scanner, key| {
-            let body = match &source[key.clone()] {
-                b"\"params\"" if scanner.peek() == b'{' => &mut params,
-                b"\"result\"" if scanner.peek() == b'{' => &mut result,
-                b"\"error\"" if scanner.peek() == b'{' => &mut error,
-                _ => return envelope.read_member(&source, scanner, key),
-            };
-            repeated |= body.replace(Object::read(&source, scanner)?).is_some();
-            Ok(())
-        })?;
-        scanner.end()?;
-        envelope.check_keys(ENVELOPE_KEYS)?;
-        for (key, body) in [("params", &mut params), ("result", &mut result), ("error", &mut error)] {
-            let Some(other) = envelope.remove(key) else { continue };
-            repeated |= body.is_some();
-            if !other.is_null() {
-                *body = Some(other.object().ok_or_else(|| invalid(&format!("`{key}` must be an object")))?);
-            }
-        }
-        if repeated {
-            return Err(invalid("`params`, `result` or `error` is repeated"));
-        }
-        if envelope.remove("jsonrpc").as_ref().and_then(Raw::as_str).as_deref() != Some("2.0") {
+        let Envelope { values: [version, id, method], bodies: [params, result, error], extra } =
+            Envelope::read(&source, &mut scanner)?;
+        if !version.is_some_and(|version| version.is("2.0")) {
             return Err(invalid("`jsonrpc` must be \"2.0\""));
         }
-        let (id, method, extra) = (envelope.remove("id"), envelope.remove("method"), envelope);
         if id.as_ref().is_some_and(|id| id.bytes().len() > MAX_ID) {
             return Err(invalid(&format!("`id` is longer than {MAX_ID} bytes")));
         }
@@ -148,7 +122,8 @@ impl Message {
 
     /// The message on one line, with no line ending.
     pub fn encode(&self) -> Payload {
-        let mut out = Payload::with_capacity(self.size().min(2048));
+        let mut out = Payload::default();
+        out.reserve(self.size());
         self.write(&mut out);
         out
     }
@@ -171,7 +146,7 @@ impl Message {
         }
         if let Some(method) = method {
             out.copy(b",\"method\":");
-            out.copy_json(method);
+            out.copy_string(method);
         }
         if method.is_none() || !body.is_empty() {
             out.copy(key);
@@ -196,8 +171,17 @@ impl Reply {
 
     /// A tool result of one text.
     pub fn tool_text(text: &str, is_error: bool) -> Self {
-        let content = Raw::of(&serde_json::json!([{ "type": "text", "text": text }]));
+        let content = Raw::array_of([&Raw::text_block(text)]);
         Self::result(Object::default().with("content", content).with("isError", Raw::of(&is_error)))
+    }
+
+    /// A result that puts requests to a modern host: each one's key, method and params.
+    pub fn input_required<'a>(questions: impl IntoIterator<Item = (String, &'a str, Object)>) -> Self {
+        let mut requests = Object::default();
+        for (key, method, params) in questions {
+            requests.insert(&key, Object::default().with("method", method).with("params", params));
+        }
+        Self::result(Object::default().with("resultType", "input_required").with("inputRequests", requests))
     }
 
     pub fn error_code(&self) -> Option<i64> {
@@ -206,7 +190,7 @@ impl Reply {
 
     /// The result, if its `resultType` is the given one.
     pub fn result_of_type(&mut self, result_type: &str) -> Option<&mut Object> {
-        self.body.as_mut().ok().filter(|result| result.str("resultType").is_some_and(|found| found == result_type))
+        self.body.as_mut().ok().filter(|result| result.is("resultType", result_type))
     }
 }
 
@@ -220,29 +204,13 @@ impl From<&Failure> for Reply {
     }
 }
 
-/// The numeric id of a response that cannot be read whole, if its first or last bytes show it at the top level.
-pub fn response_id(head: &[u8], tail: &[u8]) -> Option<u64> {
-    let nests = |byte: &u8| b"{}[]".contains(byte);
-    let before_body = head.trim_ascii_start().strip_prefix(b"{")?.split(nests).next()?;
-    let after_body = tail.trim_ascii_end().strip_suffix(b"}").and_then(|tail| tail.rsplit(nests).next());
-    let levels = [before_body, after_body.unwrap_or_default()];
-    let after = |text: &[u8], key: &str| memchr::memmem::find(text, key.as_bytes()).map(|at| at + key.len());
-    let has = |key| levels.iter().any(|text| after(text, key).is_some());
-    if has("\"method\"") || !(has("\"result\"") || has("\"error\"")) {
-        return None;
-    }
-    levels.iter().find_map(|text| {
-        let value = text[after(text, "\"id\"")?..].trim_ascii_start().strip_prefix(b":")?;
-        str::from_utf8(value.split(|&byte| byte == b',').next()?.trim_ascii()).ok()?.parse().ok()
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::wire::Code;
 
     fn parse(text: &str) -> Result<Message, Failure> {
         Message::parse(Bytes::copy_from_slice(text.as_bytes()), 8)
@@ -277,6 +245,14 @@ mod tests {
         }
 
         #[test]
+        fn any_text_is_written_and_compared_as_serde_does(text in "(?s)[a-z]{0,20}[\"\\\\\n\x1f\x7fé ]?[a-z]{0,20}") {
+            prop_assert_eq!(Raw::from(text.as_str()), Raw::of(&text));
+            let escaped = format!("\"\\u0061{}", &Raw::of(&text).to_string()[1..]);
+            let escaped = Raw::parse(escaped.into(), 1).unwrap();
+            prop_assert_eq!(escaped.is("a"), text.is_empty());
+        }
+
+        #[test]
         fn damaged_json_is_judged_as_serde_judges_it(value in any_json(), at: prop::sample::Index, byte: u8) {
             let mut text = format!("[{value}]").into_bytes();
             *at.get_mut(&mut text) = byte;
@@ -294,7 +270,15 @@ mod tests {
 
     #[test]
     fn keys_that_parsers_could_read_differently_are_refused() {
-        for twin in [r#""method":"b""#, r#""Method":"b""#, r#""p\u0061rams":{}"#, r#""params":{}"#, r#""paramſ":{}"#] {
+        for twin in [
+            r#""method":"b""#,
+            r#""Method":"b""#,
+            r#""p\u0061rams":{}"#,
+            r#""params":{}"#,
+            r#""paramſ":{}"#,
+            r#""\u0069d":2"#,
+            r#""params":null"#,
+        ] {
             let failure =
                 parse(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"a","params":{{}},{twin}}}"#)).unwrap_err();
             assert_eq!(failure.code, Code::InvalidRequest, "{twin}");
@@ -313,13 +297,5 @@ mod tests {
         assert!(nested(6).is_ok());
         assert!(nested(7).unwrap_err().message.contains("limits.nesting"));
         assert!(nested(1_000_000).unwrap_err().message.contains("limits.nesting"));
-    }
-
-    #[test]
-    fn an_unreadable_response_is_traced_only_by_its_own_id() {
-        assert_eq!(response_id(br#"{"jsonrpc":"2.0", "id": 7,"result":{"id":1"#, br#"x"}}"#), Some(7));
-        assert_eq!(response_id(br#"{"result":{"id":1,"#, br#""id":2},"jsonrpc":"2.0","id":7}"#), Some(7));
-        assert_eq!(response_id(br#"{"result":{"id":1,"#, br#""id":2}}"#), None);
-        assert_eq!(response_id(br#"{"id":7,"method":"a","params":{"#, b"}}"), None);
     }
 }

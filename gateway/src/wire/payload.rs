@@ -23,8 +23,17 @@ impl Payload {
         Self { pieces: VecDeque::new(), tail: Vec::with_capacity(capacity) }
     }
 
+    /// Makes room for a message of about `size` bytes, of which large pieces need none.
+    pub fn reserve(&mut self, size: usize) {
+        self.tail.reserve(size.min(COPY_BELOW));
+    }
+
     pub fn copy(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(bytes);
+    }
+
+    pub fn copy_string(&mut self, text: &str) {
+        super::write_string(&mut self.tail, text);
     }
 
     pub fn copy_json(&mut self, value: &(impl serde::Serialize + ?Sized)) {
@@ -39,11 +48,6 @@ impl Payload {
             self.pieces.push_back(std::mem::take(&mut self.tail).into());
         }
         self.pieces.push_back(bytes.clone());
-    }
-
-    pub fn append(&mut self, other: Self) {
-        other.pieces.iter().for_each(|piece| self.share(piece));
-        self.copy(&other.tail);
     }
 
     pub fn len(&self) -> usize {

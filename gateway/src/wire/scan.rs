@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use super::{Code, Failure};
 
+/// A one in each byte.
+const ONES: u64 = u64::MAX / 255;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     Syntax(usize),
@@ -57,6 +60,30 @@ pub fn one_line(bytes: Bytes) -> Result<Bytes, Error> {
     Ok(line.into())
 }
 
+/// Whether text can stand between quotes as it is.
+pub fn is_plain(text: &[u8]) -> bool {
+    let Some(last) = text.last_chunk() else {
+        return text.iter().all(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\');
+    };
+    let is_plain = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        quotes_and_backslashes(word) | bytes_below(word, b' ') == 0
+    };
+    is_plain(last) && text.as_chunks().0.iter().all(is_plain)
+}
+
+/// Appends text as a JSON string.
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    if is_plain(text.as_bytes()) {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    } else {
+        serde_json::to_writer(out, text).expect("memory takes any text");
+    }
+}
+
 /// A cursor over text that [`one_line`] has passed.
 pub struct Scanner<'a> {
     bytes: &'a [u8],
@@ -96,9 +123,23 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over one value of any depth, without recursion, and says where it was.
+    #[inline]
     pub fn value(&mut self) -> Result<Range<usize>, Error> {
+        let start = skip_spaces(self.bytes, self.at);
+        if byte_at(self.bytes, start) != b'"' {
+            return self.any_value(start);
+        }
+        self.at = skip_string(self.bytes, start)?;
+        Ok(start..self.at)
+    }
+
+    pub fn end(&mut self) -> Result<(), Error> {
+        self.peek();
+        if self.at == self.bytes.len() { Ok(()) } else { Err(Error::Syntax(self.at)) }
+    }
+
+    fn any_value(&mut self, start: usize) -> Result<Range<usize>, Error> {
         let bytes = self.bytes;
-        let start = skip_spaces(bytes, self.at);
         let mut at = start;
         let mut closers = SmallVec::<[u8; 32]>::new();
         loop {
@@ -145,11 +186,6 @@ impl<'a> Scanner<'a> {
                 at += 1;
             }
         }
-    }
-
-    pub fn end(&mut self) -> Result<(), Error> {
-        self.peek();
-        if self.at == self.bytes.len() { Ok(()) } else { Err(Error::Syntax(self.at)) }
     }
 
     fn container(
@@ -226,19 +262,26 @@ fn skip_string(bytes: &[u8], start: usize) -> Result<usize, Error> {
 /// Most strings are short, so a few words are tested in place before the vectorised search is called.
 #[inline(always)]
 fn find_quote_or_backslash(bytes: &[u8], mut at: usize) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 255;
-    for _ in 0..3 {
+    for _ in 0..6 {
         let Some(word) = bytes.get(at..)?.first_chunk() else { break };
-        let word = u64::from_le_bytes(*word);
-        let (quotes, backslashes) = (word ^ (ONES * u64::from(b'"')), word ^ (ONES * u64::from(b'\\')));
-        let zeroes = (quotes.wrapping_sub(ONES) & !quotes) | (backslashes.wrapping_sub(ONES) & !backslashes);
-        let found = zeroes & (ONES << 7);
+        let found = quotes_and_backslashes(u64::from_le_bytes(*word));
         if found != 0 {
             return Some(at + found.trailing_zeros() as usize / 8);
         }
         at += 8;
     }
     memchr::memchr2(b'"', b'\\', bytes.get(at..)?).map(|offset| at + offset)
+}
+
+/// Zero if the word has none; otherwise its lowest bit that is set lies in the first.
+#[inline(always)]
+fn quotes_and_backslashes(word: u64) -> u64 {
+    bytes_below(word ^ (ONES * u64::from(b'"')), 1) | bytes_below(word ^ (ONES * u64::from(b'\\')), 1)
+}
+
+#[inline(always)]
+fn bytes_below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7)
 }
 
 #[inline(always)]

@@ -9,12 +9,11 @@ pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const MAX_FIELD: usize = 1024;
 
-pub fn encode(message: &Message) -> Payload {
-    let mut out = Payload::with_capacity(message.size().min(2048));
+pub fn write(message: &Message, out: &mut Payload) {
+    out.reserve(message.size());
     out.copy(b"event: message\ndata: ");
-    message.write(&mut out);
+    message.write(out);
     out.copy(b"\n\n");
-    out
 }
 
 #[derive(Debug, PartialEq)]
@@ -74,6 +73,7 @@ impl Decoder {
                 self.data.push_charged(line.slice_ref(value))?;
             }
             _ if value.len() > MAX_FIELD => {}
+            b"event" if value == b"message" => self.name = Bytes::new(),
             b"event" => self.name = Bytes::copy_from_slice(value),
             b"id" => self.id = Some(Bytes::copy_from_slice(value)),
             b"retry" => self.retry_ms = str::from_utf8(value).ok().and_then(|ms| ms.parse().ok()).or(self.retry_ms),
@@ -90,7 +90,7 @@ impl Decoder {
         let (name, data) = (std::mem::take(&mut self.name), self.data.take());
         match &name[..] {
             _ if std::mem::take(&mut self.refused) || data.trim_ascii().is_empty() => None,
-            b"" | b"message" => Some(Event::Message(data)),
+            b"" => Some(Event::Message(data)),
             b"endpoint" => Some(Event::Endpoint(data)),
             _ => None,
         }

@@ -100,8 +100,8 @@ fn parameters(definition: &Object) -> String {
     text
 }
 
-/// The best matches first. Only visible tools are counted, so even the order tells nothing of the others.
-pub fn rank(searched: &[Visible], query: &str) -> Vec<Hit> {
+/// The `most` best matches, in order. Only visible tools are counted, so even the order tells nothing of the others.
+pub fn rank(searched: &[Visible], query: &str, most: usize) -> Vec<Hit> {
     let total = searched.iter().flat_map(|(_, visible)| visible).filter(|visible| **visible).count() as f32;
     let rarity = |holders: usize| (1.0 + (total - holders as f32 + 0.5) / (holders as f32 + 0.5)).ln();
     let mut scores = HashMap::<Hit, (f32, f32)>::default();
@@ -129,7 +129,12 @@ pub fn rank(searched: &[Visible], query: &str) -> Vec<Hit> {
         ((at, tool), score * matches.powf(BREADTH) * (1.0 + WHOLE_NAME * named))
     };
     let mut ranked: Vec<_> = scores.into_iter().map(weigh).collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+    let best_first = |a: &(Hit, f32), b: &(Hit, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if ranked.len() > most {
+        ranked.select_nth_unstable_by(most, best_first);
+        ranked.truncate(most);
+    }
+    ranked.sort_unstable_by(best_first);
     ranked.into_iter().map(|(hit, _)| hit).collect()
 }
 

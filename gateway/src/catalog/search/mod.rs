@@ -34,7 +34,7 @@ impl<'a> View<'a> {
         let searched = listed.iter().map(|(offer, listing)| {
             (listing.index(), listing.entries(Kind::Tool).iter().map(|tool| is_visible(offer, tool)).collect())
         });
-        let hits = index::rank(&searched.collect::<Vec<_>>(), query).into_iter().take(most);
+        let hits = index::rank(&searched.collect::<Vec<_>>(), query, most).into_iter();
         let present = |(at, tool): index::Hit| {
             let (offer, listing) = listed[at];
             let mut definition =

@@ -2,14 +2,17 @@
 
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rust_stemmers::{Algorithm, Stemmer};
 
 const LONGEST_WORD: usize = 40;
 
-const STOP_WORDS: &str = "a about am an and any are as at be been by can could did do does for from has have i if in \
-    into is it its me my of on or our please should so some something that the their them there these this those to \
-    us was we were will with would you your";
+static STOP_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    let words = "a about am an and any are as at be been by can could did do does for from has have i if in into is it \
+        its me my of on or our please should so some something that the their them there these this those to us was \
+        we were will with would you your";
+    words.split(' ').collect()
+});
 
 /// Words that people use for the same action or thing. The file opens with its format.
 const SYNONYMS: &str = include_str!("synonyms.txt");
@@ -32,7 +35,7 @@ pub fn terms(text: &str) -> Vec<String> {
     let words = words(text).flat_map(with_parts).map(str::to_lowercase);
     let is_kept = |word: &String| {
         let is_long_enough = word.len() > 1;
-        is_long_enough && word.len() <= LONGEST_WORD && !STOP_WORDS.split(' ').any(|stop| stop == word)
+        is_long_enough && word.len() <= LONGEST_WORD && !STOP_WORDS.contains(word.as_str())
     };
     words.filter(is_kept).map(|word| stemmer.stem(&word).into_owned()).collect()
 }

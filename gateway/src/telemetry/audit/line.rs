@@ -10,6 +10,7 @@ use crate::config::Audit;
 use crate::identity::{Caller, Source};
 use crate::telemetry::Record;
 use crate::telemetry::record::{bare_uri, capped};
+use crate::wire;
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 1024;
@@ -162,14 +163,7 @@ impl Line<'_> {
         if text.len() > limit {
             return self.string(&[capped(text, limit), "…"].concat(), usize::MAX);
         }
-        // Without an early exit, the compiler checks many bytes at a time.
-        if text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
-            self.0.push(b'"');
-            self.raw(text);
-            self.0.push(b'"');
-        } else {
-            let _ = serde_json::to_writer(&mut *self.0, text);
-        }
+        wire::write_string(self.0, text);
     }
 
     fn key(&mut self, key: &str) {

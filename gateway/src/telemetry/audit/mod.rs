@@ -22,9 +22,9 @@ pub use self::recent::{Entry, Recent};
 use self::sink::Sink;
 use super::Record;
 use super::record::Verdict;
-use super::shards::Shards;
 use crate::config::{Audit, AuditSink, Config, WhenBlocked};
 use crate::identity::{Caller, Digest};
+use crate::runtime::Shards;
 use crate::store::{self, Store};
 use crate::wire::{Code, Failure};
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
 
 use super::op::{self, Envelope, Op};
 use crate::link::{Broken, Link};
+use crate::runtime::timeout;
 use crate::upstream::{Call, Outlet, Server, bridge};
 use crate::wire::revision::METHOD_NOT_FOUND;
 use crate::wire::{Code, Failure, Message, Raw, Reply, Request};
@@ -42,17 +42,17 @@ impl Server {
         let mut open = Open::default();
         let outcome = loop {
             let message = match timeout(patience, upstream.read_message(&mut reader)).await {
-                Ok(Ok(message)) => message,
-                Ok(Err(Broken::Ended)) => {
+                Some(Ok(message)) => message,
+                Some(Err(Broken::Ended)) => {
                     break Err((Code::ServerDown, "was cut off from us during the call".to_owned()));
                 }
-                Ok(Err(refused)) => {
+                Some(Err(refused)) => {
                     break Err((Code::ServerFault, format!("sent a reply that was refused: {refused}")));
                 }
-                Err(_) if call.method == Call::LISTEN || open.0.values().any(|asking| !asking.is_finished()) => {
+                None if call.method == Call::LISTEN || open.0.values().any(|asking| !asking.is_finished()) => {
                     continue;
                 }
-                Err(_) => {
+                None => {
                     break Err((
                         Code::ServerTimeout,
                         format!("sent nothing for {} (call_timeout)", humantime::format_duration(patience)),
@@ -73,7 +73,7 @@ impl Server {
                         }
                     }
                     _ => {
-                        if timeout(patience, bridge::pass_on(notification, call, outlet)).await.is_err() {
+                        if timeout(patience, bridge::pass_on(notification, call, outlet)).await.is_none() {
                             break Err((Code::Cancelled, "was left by a host that stopped reading".to_owned()));
                         }
                     }

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::cluster::Member;
 use crate::identity::{Caller, Digest};
 use crate::link::{Broken, Link, Reader};
+use crate::runtime;
 use crate::upstream::{Call, Change, Host, Profile, Requester, Scope, Upstream};
 use crate::wire::{Allowance, LogLevel, Message, Object, Payload, Raw, Request, Revision};
 
@@ -187,6 +188,7 @@ impl Upstream {
     pub(super) async fn read_message(&self, reader: &mut Reader) -> Result<Message, Broken> {
         // Lists lie a few levels deeper here than in the server's own reply.
         let nesting = self.limit(|limits| limits.nesting).saturating_add(4);
-        Message::parse(reader.line().await?, nesting).map_err(Broken::Refused)
+        let line = reader.line().await?;
+        runtime::in_bulk(line.len(), || Message::parse(line, nesting)).map_err(Broken::Refused)
     }
 }

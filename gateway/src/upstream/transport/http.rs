@@ -27,6 +27,8 @@ const MAX_POSTS: usize = 256;
 
 pub struct Session {
     headers: HeaderMap,
+    /// All that every POST has, once the handshake has settled it.
+    settled_headers: OnceLock<HeaderMap>,
     /// The latest caller, whose credential goes with the messages that belong to no call.
     caller: ArcSwapOption<Caller>,
     /// The `Mcp-Session-Id` that a legacy server gave.
@@ -43,6 +45,7 @@ impl Session {
         let caller = instance.tenancy.lock().from.caller.clone();
         Ok(Self {
             headers: file_headers(&instance.server, caller.as_deref())?,
+            settled_headers: OnceLock::new(),
             caller: caller.into(),
             id: OnceLock::new(),
             old_endpoint: OnceLock::new(),
@@ -65,7 +68,7 @@ impl Session {
         revision: Revision,
         call: &Call,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
-        let mut headers = self.headers(&connection);
+        let mut headers = self.post_headers(&connection);
         // The file's own headers win over any that a caller's arguments would give.
         let mirrored = call
             .headers
@@ -75,7 +78,9 @@ impl Session {
             headers.entry(name).or_insert_with(|| value.clone());
         }
         if revision.is_modern() {
-            headers.insert(headers::VERSION, HeaderValue::from_static(revision.name()));
+            if !connection.is_modern() {
+                headers.insert(headers::VERSION, HeaderValue::from_static(revision.name()));
+            }
             headers.insert(headers::METHOD, headers::encode(&request.method));
             if let Some(name) = headers::name_key(&request.method).and_then(|key| request.params.str(key)) {
                 headers.insert(headers::NAME, headers::encode(&name));
@@ -94,7 +99,7 @@ impl Session {
         async move {
             let Some((session, _)) = Self::of(&connection) else { return Ok(()) };
             let response = session.post(&connection, caller, headers, body).await?;
-            if let Some(given) = response.headers().get(headers::SESSION).filter(|_| opens_session) {
+            if opens_session && let Some(given) = response.headers().get(headers::SESSION) {
                 session.id.get_or_init(|| given.clone());
             }
             session.read_response(&connection, id, account, response).await
@@ -103,7 +108,7 @@ impl Session {
 
     pub async fn notify(&self, connection: &Connection, message: &Message) -> Result<(), Failure> {
         let post = async {
-            self.post(connection, self.caller.load_full(), self.headers(connection), message.encode())
+            self.post(connection, self.caller.load_full(), self.post_headers(connection), message.encode())
                 .await
                 .map(streams::finish)
         };
@@ -154,15 +159,23 @@ impl Session {
         headers
     }
 
+    fn post_headers(&self, connection: &Connection) -> HeaderMap {
+        let build = || {
+            let mut headers = self.headers(connection);
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            headers.insert(ACCEPT, HeaderValue::from_static(headers::ACCEPT_BOTH));
+            headers
+        };
+        if connection.greeting.get().is_some() { self.settled_headers.get_or_init(build).clone() } else { build() }
+    }
+
     fn post<'a>(
         &'a self,
         connection: &'a Connection,
         caller: Option<Arc<Caller>>,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: Payload,
     ) -> impl Future<Output = Result<Response<net::Body>, Failure>> + 'a {
-        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-        headers.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
         send(connection, caller, Method::POST, self.old_endpoint.get(), headers, body)
     }
 
@@ -257,7 +270,9 @@ async fn collect(connection: &Connection, account: Digest, mut body: net::Body) 
     let refused = |failure| connection.unreadable(&failure);
     let mut buffer = Buffer::new(connection.instance.server.upstream.allowance(account), body.size_hint().exact())
         .map_err(refused)?;
-    while let Some(frame) = body.frame().await {
+    while !body.is_end_stream()
+        && let Some(frame) = body.frame().await
+    {
         if let Ok(chunk) = frame.map_err(|_| no_reply(connection))?.into_data() {
             buffer.push(chunk).map_err(refused)?;
         }

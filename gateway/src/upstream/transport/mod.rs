@@ -26,7 +26,7 @@ const STREAM_PATIENCE: Duration = Duration::from_millis(100);
 
 pub enum Transport {
     Stdio(stdio::Pipe),
-    Http(http::Session),
+    Http(Box<http::Session>),
 }
 
 impl Transport {
@@ -96,7 +96,7 @@ impl Live {
         if instance.server.origin.is_none() {
             return stdio::spawn(instance).await;
         }
-        let connection = Connection::new(instance, Transport::Http(http::Session::new(instance)?));
+        let connection = Connection::new(instance, Transport::Http(Box::new(http::Session::new(instance)?)));
         let mut live = Self { connection, child: None, tasks: Vec::new() };
         if old_sse {
             let reader = streams::open_old_transport(live.connection.clone()).await?;
