@@ -5,6 +5,12 @@ public_url: https://mcp.example.com
 trusted_proxies: [10.0.0.0/8]
 
 auth:
+  # People, in hosts and in the console. The redirect URI is https://mcp.example.com/oauth/callback.
+  login:
+    issuer: https://login.example.com
+    client_id: portico
+    client_secret: ${PORTICO_CLIENT_SECRET}
+  # Services that call with the provider's own tokens.
   issuers:
     - issuer: https://login.example.com
   api_keys:
