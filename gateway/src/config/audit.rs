@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Config, LocalPath, Mistake, Size};
+use super::{LocalPath, Mistake, Size};
 
 /// The audit log: one JSON line for each call and each refusal.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -71,7 +71,7 @@ impl Audit {
         self.to.unwrap_or(if self.file.is_some() { AuditSink::File } else { AuditSink::Stdout })
     }
 
-    pub(super) fn validate(&self, _config: &Config) -> Result<(), Mistake> {
+    pub(super) fn validate(&self) -> Result<(), Mistake> {
         if (self.sink() == AuditSink::File) != self.file.is_some() {
             return Err(Mistake::at("to", "`to: file` and `file` go together"));
         }

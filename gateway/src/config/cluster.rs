@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ClientTls, Config, Mistake, OneOrMany, Secret, values};
+use super::{ClientTls, Mistake, OneOrMany, Secret, values};
 
 const SHORTEST_SECRET: usize = 32;
 
@@ -63,7 +63,7 @@ impl Cluster {
         })
     }
 
-    pub(super) fn validate(&self, _config: &Config) -> Result<(), Mistake> {
+    pub(super) fn validate(&self) -> Result<(), Mistake> {
         if self.secret.is_empty() || self.secret.iter().any(|secret| secret.expose().len() < SHORTEST_SECRET) {
             let cause = format!("give at least {SHORTEST_SECRET} random characters, as from `openssl rand -hex 32`");
             return Err(Mistake::at("secret", cause));

@@ -51,10 +51,23 @@ impl Mistake {
         Self::new(cause).under(key)
     }
 
+    /// `name` is none of the `known` names of `what`.
+    pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::new(format!("unknown {what}{}", suggestion(name, known)))
+    }
+
     /// The same mistake, seen from the section that holds `key`.
     pub fn under(mut self, key: impl ToString) -> Self {
         self.keys.insert(0, key.to_string());
         self
+    }
+
+    /// Fails at the first of the keys whose value is 0.
+    pub(super) fn refuse_zeroes<'a>(keys: impl IntoIterator<Item = (&'a str, bool)>) -> Result<(), Self> {
+        match keys.into_iter().find(|(_, is_zero)| *is_zero) {
+            Some((key, _)) => Err(Self::at(key, "must be more than 0")),
+            None => Ok(()),
+        }
     }
 
     /// The keys, joined by dots. A key such as `TOKEN=…` or `Authorization:Bearer …` has swallowed its value.
@@ -65,11 +78,6 @@ impl Mistake {
                 None => key.clone(),
             });
         shown.collect::<Vec<_>>().join(".")
-    }
-
-    /// `name` is none of the `known` names of `what`.
-    pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::new(format!("unknown {what}{}", suggestion(name, known)))
     }
 }
 

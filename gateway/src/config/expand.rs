@@ -155,6 +155,17 @@ impl Expander {
     }
 }
 
+/// Text that is read as it is, with no reference in it.
+pub fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+/// Whether `${name}` refers to an environment variable.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 fn stand_in(name: &str, scalar: &Scalar) -> String {
     let attempt = scalar.stand_in.get().unwrap_or(0);
     scalar.stand_in.set(Some(attempt));
@@ -162,9 +173,4 @@ fn stand_in(name: &str, scalar: &Scalar) -> String {
         Some(text) => (*text).to_owned(),
         None => format!("{0}{0}", Digest::of(&[name.as_bytes()])),
     }
-}
-
-fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -133,7 +133,9 @@ impl Rules {
     pub(super) fn validate(&self) -> Result<(), Mistake> {
         match &self.0[..] {
             [only] => only.validate(),
-            rules => rules.iter().enumerate().try_for_each(|(at, rule)| rule.validate().map_err(|m| m.under(at))),
+            rules => {
+                rules.iter().enumerate().try_for_each(|(at, rule)| rule.validate().map_err(|mistake| mistake.under(at)))
+            }
         }
     }
 }

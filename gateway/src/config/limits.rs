@@ -98,7 +98,7 @@ impl Default for Limits {
 
 impl Limits {
     pub(super) fn validate(&self) -> Result<(), Mistake> {
-        let zeroes = [
+        Mistake::refuse_zeroes([
             ("message_size", self.message_size == 0),
             ("nesting", self.nesting == 0),
             ("header_size", self.header_size == 0),
@@ -114,10 +114,7 @@ impl Limits {
             ("keep_alive", self.keep_alive.is_zero()),
             ("header_timeout", self.header_timeout.is_zero()),
             ("body_timeout", self.body_timeout.is_zero()),
-        ];
-        if let Some((key, _)) = zeroes.into_iter().find(|(_, is_zero)| *is_zero) {
-            return Err(Mistake::at(key, "must be more than 0"));
-        }
+        ])?;
         if !(48..=128).contains(&self.name_length) {
             return Err(Mistake::at("name_length", "must be from 48 to 128"));
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use url::Url;
 
-use super::expand::{Expander, STAND_INS};
+use super::expand::{Expander, STAND_INS, escape};
 use super::reader::Reader;
 use super::tree::{Node, Value};
 use super::{Config, Error, Lock, Mistake, Server, Transport};
@@ -55,7 +55,7 @@ impl Config {
     /// Serves one command, as the server `local`, with its tools under their own names.
     pub fn for_command(argv: Vec<String>, overrides: Overrides) -> Result<Self, Error> {
         // The shell has already expanded what the user wanted expanded.
-        let mut words = argv.iter().map(|word| word.replace("${", "$${"));
+        let mut words = argv.iter().map(|word| escape(word));
         let command = words.next().ok_or_else(|| whole_file(None, None, "give a command after --".into()))?;
         let server = serde_json::json!({ "command": command, "args": words.collect::<Vec<_>>(), "prefix": "" });
         read(&serde_json::json!({ "servers": { "local": server } }).to_string(), None, Secrets::Required, &overrides)

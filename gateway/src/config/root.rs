@@ -13,7 +13,7 @@ use url::Url;
 
 use super::server::ServerEntry;
 use super::{
-    Admins, Approved, Audit, Auth, Cluster, Endpoint, Limits, LocalPath, Mistake, Server, Tenant, Tls, tenant, values,
+    Admins, Approved, Audit, Auth, Cluster, Endpoint, Limits, LocalPath, Mistake, Server, Tenant, Tls, tenant, urls,
 };
 
 /// Portico's configuration file.
@@ -28,7 +28,7 @@ pub struct Config {
     pub admin_listen: SocketAddr,
     /// The origin at which hosts reach the gateway, and the source of every URL that it advertises.
     /// By default it follows from `listen`.
-    #[serde(default, deserialize_with = "values::http_url")]
+    #[serde(default, deserialize_with = "urls::http_url")]
     #[schemars(with = "Option<String>")]
     pub public_url: Option<Url>,
     /// Holds keys, stored state and the folders of instances. By default `portico` in the user's state folder.
@@ -125,6 +125,14 @@ impl Config {
         self.servers.iter().position(|server| server.name == name)
     }
 
+    /// Fails with the nearest name if there is no such server.
+    pub fn known_server(&self, name: &str) -> Result<(), Mistake> {
+        match self.server_index(name) {
+            Some(_) => Ok(()),
+            None => Err(Mistake::unknown("server", name, self.servers.iter().map(|server| server.name.as_str()))),
+        }
+    }
+
     pub(super) fn derive_base_url(&mut self) {
         self.base_url = match &self.public_url {
             Some(url) => url.origin().ascii_serialization(),
@@ -136,22 +144,15 @@ impl Config {
         };
     }
 
-    pub(super) fn known_server(&self, name: &str) -> Result<(), Mistake> {
-        match self.server_index(name) {
-            Some(_) => Ok(()),
-            None => Err(Mistake::unknown("server", name, self.servers.iter().map(|server| server.name.as_str()))),
-        }
-    }
-
     pub(super) fn validate(&self) -> Result<(), Mistake> {
         self.validate_addresses()?;
         self.validate_exposure()?;
         let under = |key| move |mistake: Mistake| mistake.under(key);
         self.limits.validate().map_err(under("limits"))?;
         self.auth.validate(self).map_err(under("auth"))?;
-        self.audit.validate(self).map_err(under("audit"))?;
+        self.audit.validate().map_err(under("audit"))?;
         self.tls.iter().try_for_each(|tls| tls.validate(self)).map_err(under("tls"))?;
-        self.cluster.iter().try_for_each(|cluster| cluster.validate(self)).map_err(under("cluster"))?;
+        self.cluster.iter().try_for_each(Cluster::validate).map_err(under("cluster"))?;
         for server in &self.servers {
             server.validate(self).map_err(|mistake| mistake.under(&server.name).under("servers"))?;
         }
@@ -181,7 +182,7 @@ impl Config {
 
     fn validate_exposure(&self) -> Result<(), Mistake> {
         let listens_beyond = !self.listen.ip().to_canonical().is_loopback();
-        let advertised_beyond = self.public_url.as_ref().is_some_and(|url| !values::is_loopback(url));
+        let advertised_beyond = self.public_url.as_ref().is_some_and(|url| !urls::is_loopback(url));
         if self.auth.is_none() && (listens_beyond || advertised_beyond) {
             let key = if listens_beyond { "listen" } else { "public_url" };
             let cause = format!("`none` is for loopback only, and `{key}` reaches further; remove it to get a key");

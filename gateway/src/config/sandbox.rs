@@ -58,16 +58,12 @@ impl Sandbox {
                 checked.map_err(|mistake| mistake.under(index).under(key))?;
             }
         }
-        let zeroes = [
+        Mistake::refuse_zeroes([
             ("ports", self.ports.iter().flatten().any(|port| *port == 0)),
             ("memory", self.memory == Some(Size(0))),
             ("open_files", self.open_files == Some(0)),
             ("cpu_time", self.cpu_time == Some(Duration::ZERO)),
-        ];
-        match zeroes.into_iter().find(|(_, is_zero)| *is_zero) {
-            Some((key, _)) => Err(Mistake::at(key, "must be more than 0")),
-            None => Ok(()),
-        }
+        ])
     }
 }
 

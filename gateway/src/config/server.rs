@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::values::{self, is_name};
-use super::{ClientTls, Config, Mistake, Patterns, Sandbox, ServerAuth, Template, Transport, Tunnel};
+use super::values::is_name;
+use super::{ClientTls, Config, Mistake, Patterns, Sandbox, ServerAuth, Template, Transport, Tunnel, urls};
 use crate::identity::Digest;
 
 const LONGEST_PREFIX: usize = 32;
@@ -95,7 +95,7 @@ pub(super) struct ServerEntry {
     /// What the program may read, write and reach.
     pub sandbox: Option<Sandbox>,
     /// The endpoint of an HTTP server.
-    #[serde(default, deserialize_with = "values::http_url")]
+    #[serde(default, deserialize_with = "urls::http_url")]
     #[schemars(with = "Option<String>")]
     pub url: Option<Url>,
     /// Headers to send to `url`. The caller's own token is never sent.
@@ -222,16 +222,13 @@ impl Server {
     pub(super) fn validate(&self, config: &Config) -> Result<(), Mistake> {
         self.validate_prefix(config).map_err(|mistake| mistake.under("prefix"))?;
         self.validate_overrides().map_err(|mistake| mistake.under("overrides"))?;
-        let zeroes = [
+        Mistake::refuse_zeroes([
             ("start_timeout", self.start_timeout.is_zero()),
             ("idle_timeout", self.idle_timeout.is_zero()),
             ("call_timeout", self.call_timeout.is_zero()),
             ("refresh", self.refresh.is_zero()),
             ("max_instances", self.max_instances == Some(0)),
-        ];
-        if let Some((key, _)) = zeroes.into_iter().find(|(_, is_zero)| *is_zero) {
-            return Err(Mistake::at(key, "must be more than 0"));
-        }
+        ])?;
         if self.warm_spare && self.uses_caller {
             return Err(Mistake::at("warm_spare", "a server that uses ${caller.…} cannot start before its caller"));
         }

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Config, FilePath, Isolation, Mistake, Secret, Server, Transport, is_secure};
+use super::transport::check_variable_name;
+use super::{Config, FilePath, Isolation, Mistake, Secret, Server, Transport, urls};
 use crate::identity::{Identity, Source};
 
 /// Parameters that the protocol needs the gateway to set.
@@ -178,7 +179,7 @@ impl ServerAuth {
             (Transport::Stdio(stdio), Some(name)) if stdio.env.iter().any(|(other, _)| other == name) => {
                 ("env", "the server's `env` sets this variable too")
             }
-            (Transport::Stdio(_), Some(name)) if !name.is_empty() && !name.contains(['=', '\0']) => return Ok(()),
+            (Transport::Stdio(_), Some(name)) if check_variable_name(name).is_ok() => return Ok(()),
             (Transport::Stdio(_), _) => ("env", "name the variable in which the program gets the secret"),
             (Transport::Http(_), Some(_)) => ("env", "only for a server with `command`"),
             (Transport::Http(http), None) => match self.header_name() {
@@ -194,14 +195,10 @@ impl ServerAuth {
     }
 
     fn validate_client(&self, config: &Config) -> Result<(), Mistake> {
-        let is_fit = |url: Url| is_secure(&url) || url.scheme() == "http" && config.trusted_network;
-        let urls =
+        let endpoints =
             [("issuer", &self.issuer), ("token_url", &self.token_url), ("authorization_url", &self.authorization_url)];
-        if let Some((key, _)) = urls.iter().find(|(_, url)| url.iter().any(|url| !url.parse().is_ok_and(is_fit))) {
-            return Err(Mistake::at(
-                key,
-                "expected an https URL; plain http needs loopback or `trusted_network: true`",
-            ));
+        for (key, url) in endpoints {
+            url.iter().try_for_each(|url| urls::check_provider(url, config)).map_err(|mistake| mistake.under(key))?;
         }
         let is_oauth = self.kind == CredentialKind::Oauth;
         let needs_client = matches!(self.kind, CredentialKind::ClientCredentials | CredentialKind::TokenExchange)

@@ -37,10 +37,6 @@ enum Placeholder {
 }
 
 impl Template {
-    pub fn literal(text: impl Into<String>) -> Self {
-        Self { parts: vec![Part::Text(text.into())], in_header: false }
-    }
-
     pub fn fill(&self, caller: Option<&Caller>, instance_dir: Option<&Path>) -> Result<String, Failure> {
         let mut filled = String::new();
         for part in &self.parts {
@@ -63,11 +59,6 @@ impl Template {
     /// Whether two users of one tenant can get different values.
     pub fn uses_user(&self) -> bool {
         self.slots().any(|slot| matches!(slot, Placeholder::User | Placeholder::Claim(_)))
-    }
-
-    /// The names of the claims that it reads.
-    pub fn claims(&self) -> impl Iterator<Item = &str> {
-        self.slots().filter_map(|slot| if let Placeholder::Claim(name) = slot { Some(name.as_str()) } else { None })
     }
 
     /// The text before the first placeholder.

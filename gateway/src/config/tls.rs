@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Config, FilePath, Mistake, OneOrMany, values};
+use super::{Config, FilePath, Mistake, OneOrMany, urls};
 
 /// The listener's certificate: either `cert` and `key`, or `acme`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ pub struct Acme {
     /// An address at which the authority can reach you.
     pub email: Option<String>,
     /// The authority's directory. By default Let's Encrypt's.
-    #[serde(default = "lets_encrypt", deserialize_with = "values::http_url")]
+    #[serde(default = "lets_encrypt", deserialize_with = "urls::http_url")]
     #[schemars(with = "Option<String>")]
     pub directory: Url,
     /// The CA behind a private authority's own HTTPS, in PEM.

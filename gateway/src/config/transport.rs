@@ -107,10 +107,12 @@ impl Stdio {
             arg.validate(isolation).map_err(|mistake| mistake.under(index).under("args"))?;
         }
         for (name, value) in &stdio.env {
-            variable_name(name).and(value.validate(isolation)).map_err(|mistake| mistake.under(name).under("env"))?;
+            check_variable_name(name)
+                .and(value.validate(isolation))
+                .map_err(|mistake| mistake.under(name).under("env"))?;
         }
         for (index, name) in stdio.inherit_env.iter().enumerate() {
-            variable_name(name).map_err(|mistake| mistake.under(index).under("inherit_env"))?;
+            check_variable_name(name).map_err(|mistake| mistake.under(index).under("inherit_env"))?;
         }
         if let Some(cwd) = &mut stdio.cwd {
             cwd.validate(isolation).map_err(|mistake| mistake.under("cwd"))?;
@@ -126,9 +128,7 @@ impl Http {
             return Err(Mistake::at("url", "put the user and password in an Authorization header, not in the URL"));
         }
         let connect_timeout = entry.connect_timeout.take().unwrap_or(Duration::from_secs(10));
-        if connect_timeout.is_zero() {
-            return Err(Mistake::at("connect_timeout", "must be more than 0"));
-        }
+        Mistake::refuse_zeroes([("connect_timeout", connect_timeout.is_zero())])?;
         let mut http = Self { url, headers: Vec::new(), connect_timeout, tls: entry.tls.take().unwrap_or_default() };
         for (name, value) in entry.headers.take().unwrap_or_default() {
             http.add_header(&name, value, isolation).map_err(|mistake| mistake.under(name).under("headers"))?;
@@ -150,6 +150,13 @@ impl Http {
     }
 }
 
+pub(super) fn check_variable_name(name: &str) -> Result<(), Mistake> {
+    match name.is_empty() || name.contains(['=', '\0']) {
+        true => Err(Mistake::new("not a valid name for an environment variable")),
+        false => Ok(()),
+    }
+}
+
 fn program(command: String, folder: &Path) -> Result<String, Mistake> {
     let first_word = command.split(' ').next().unwrap_or_default();
     if command.is_empty() || command.contains('\0') {
@@ -160,12 +167,5 @@ fn program(command: String, folder: &Path) -> Result<String, Mistake> {
         Err(Mistake::new("give only the program here, and its arguments in `args`"))
     } else {
         Ok(command)
-    }
-}
-
-fn variable_name(name: &str) -> Result<(), Mistake> {
-    match name.is_empty() || name.contains(['=', '\0']) {
-        true => Err(Mistake::new("not a valid name for an environment variable")),
-        false => Ok(()),
     }
 }

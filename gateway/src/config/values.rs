@@ -11,7 +11,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
-use url::{Host, Url};
 
 use super::reader;
 
@@ -177,27 +176,6 @@ impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({ "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()] })
-    }
-}
-
-/// Whether a URL stays on this machine.
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
-        None => false,
-    }
-}
-
-/// For `deserialize_with`: an `http` or `https` URL, into a `Url` or an `Option<Url>`.
-pub(super) fn http_url<'de, D: Deserializer<'de>, T: From<Url>>(deserializer: D) -> Result<T, D::Error> {
-    let expected = "expected a URL that starts with https:// or http://";
-    let url = Url::parse(&String::deserialize(deserializer)?)
-        .map_err(|error| de::Error::custom(format!("{expected} ({error})")))?;
-    match url.scheme() {
-        "http" | "https" => Ok(url.into()),
-        _ => Err(de::Error::custom(expected)),
     }
 }
 

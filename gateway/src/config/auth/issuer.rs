@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{check_url, sub};
-use crate::config::{Config, FilePath, Mistake, OneOrMany, Secret, values};
+use super::default_user_claim;
+use crate::config::{Config, FilePath, Mistake, OneOrMany, Secret, urls};
 
 /// An identity provider.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -22,10 +22,10 @@ pub struct Issuer {
     #[serde(default)]
     pub client_ids: OneOrMany<String>,
     /// The claim that identifies a user.
-    #[serde(default = "sub")]
+    #[serde(default = "default_user_claim")]
     pub user_claim: String,
     /// Where its keys are, in place of discovery.
-    #[serde(default, deserialize_with = "values::http_url")]
+    #[serde(default, deserialize_with = "urls::http_url")]
     #[schemars(with = "Option<String>")]
     pub jwks_url: Option<Url>,
     /// A file with its keys, in place of discovery.
@@ -48,7 +48,7 @@ pub struct Introspection {
     /// The gateway's client secret there.
     pub client_secret: Secret,
     /// The endpoint, in place of discovery.
-    #[serde(default, deserialize_with = "values::http_url")]
+    #[serde(default, deserialize_with = "urls::http_url")]
     #[schemars(with = "Option<String>")]
     pub url: Option<Url>,
     /// How long an answer is believed, and so how long a revoked token may go on working. By default 1m.
@@ -64,8 +64,10 @@ impl Issuer {
         }
         match (&self.jwks_url, &self.jwks_file) {
             (Some(_), Some(_)) => return Err(Mistake::at("jwks_file", "give `jwks_url` or `jwks_file`, not both")),
-            (Some(url), None) => check_url(url.as_str(), config).map_err(|mistake| mistake.under("jwks_url"))?,
-            (None, None) => check_url(&self.issuer, config).map_err(|mistake| mistake.under("issuer"))?,
+            (Some(url), None) => {
+                urls::check_provider(url.as_str(), config).map_err(|mistake| mistake.under("jwks_url"))?
+            }
+            (None, None) => urls::check_provider(&self.issuer, config).map_err(|mistake| mistake.under("issuer"))?,
             (None, Some(_)) => {}
         }
         if !self.audience.is_empty() && !self.client_ids.is_empty() {
@@ -80,7 +82,7 @@ impl Issuer {
             return Err(Mistake::at("introspection", cause));
         }
         let url = introspection.url.as_ref().map_or(&*self.issuer, Url::as_str);
-        check_url(url, config).map_err(|mistake| mistake.under("introspection"))
+        urls::check_provider(url, config).map_err(|mistake| mistake.under("introspection"))
     }
 }
 

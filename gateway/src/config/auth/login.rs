@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{check_url, is_secure, sub};
-use crate::config::{Config, FilePath, Mistake, Secret};
+use super::default_user_claim;
+use crate::config::{Config, FilePath, Mistake, Secret, is_secure, urls};
 
 /// What we send to the provider ourselves.
 const OWN_PARAMETERS: &[&str] = &[
@@ -107,7 +107,7 @@ impl Default for Login {
             ca: None,
             scopes: None,
             parameters: IndexMap::new(),
-            user_claim: sub(),
+            user_claim: default_user_claim(),
             userinfo: true,
             claims: None,
             id_jag: false,
@@ -159,7 +159,7 @@ impl Login {
             }
         }
         (0..self.clients.len())
-            .try_for_each(|index| self.validate_client(index).map_err(|it| it.under(index).under("clients")))
+            .try_for_each(|index| self.validate_client(index).map_err(|mistake| mistake.under(index).under("clients")))
     }
 
     fn validate_provider(&self, config: &Config) -> Result<(), Mistake> {
@@ -172,7 +172,7 @@ impl Login {
                 _ => Ok(()),
             };
         };
-        check_url(issuer, config).map_err(|mistake| mistake.under("issuer"))?;
+        urls::check_provider(issuer, config).map_err(|mistake| mistake.under("issuer"))?;
         if self.client_id.is_empty() {
             return Err(Mistake::new("`client_id` is missing; register the gateway at the provider to get one"));
         }

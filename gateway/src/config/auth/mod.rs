@@ -1,5 +1,6 @@
 //! The `auth` section: who may call.
 
+mod api_key;
 mod issuer;
 mod login;
 mod scopes;
@@ -8,15 +9,14 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Deserializer, de};
-use url::Url;
+use serde::{Deserialize, Deserializer};
 
+pub use self::api_key::ApiKey;
 pub use self::issuer::{Introspection, Issuer};
 pub use self::login::{ClientDocuments, Login, PresetClient};
 pub use self::scopes::{Scope, Scopes};
 use super::values::WordOr;
-use super::{Config, Mistake, OneOrMany, Sha256, is_loopback};
-use crate::identity::Claims;
+use super::{Config, Mistake};
 
 #[derive(Clone, Debug, Default)]
 pub enum Auth {
@@ -39,25 +39,6 @@ pub struct AuthSettings {
     pub login: Option<Login>,
     /// OAuth scopes that tokens must have, by name. They hold back clients, so a bare API key needs none.
     pub scopes: Scopes,
-}
-
-/// An API key.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ApiKey {
-    /// The user that the key stands for.
-    pub name: String,
-    /// The key's hash; a list while keys are rotated.
-    pub sha256: OneOrMany<Sha256>,
-    /// The key's tenant. Without it, `claims` are matched like a token's.
-    pub tenant: Option<String>,
-    /// Claims for tenants, roles and placeholders to read.
-    #[serde(default)]
-    pub claims: Claims,
-    /// When the key stops working: a date, which begins at midnight UTC, or a time such as `2030-01-31T18:00:00Z`.
-    #[serde(default, deserialize_with = "unix_time")]
-    #[schemars(with = "Option<String>")]
-    pub expires: Option<u64>,
 }
 
 impl Auth {
@@ -126,48 +107,6 @@ impl Auth {
     }
 }
 
-impl ApiKey {
-    fn validate(&self, earlier: &[Self], config: &Config) -> Result<(), Mistake> {
-        if self.name.is_empty() || earlier.iter().any(|other| other.name == self.name && other.tenant == self.tenant) {
-            return Err(Mistake::at("name", "each key needs a name of its own; to rotate one, make `sha256` a list"));
-        }
-        if self.sha256.is_empty() || self.sha256.contains(&Sha256::of(b"")) {
-            return Err(Mistake::at("sha256", "this names no key, or the empty one; `portico key new` makes one"));
-        }
-        if let Some(other) = earlier.iter().find(|other| other.sha256.iter().any(|hash| self.sha256.contains(hash))) {
-            return Err(Mistake::at("sha256", format!("the key `{}` has the same hash", other.name)));
-        }
-        match (&self.tenant, &config.tenants) {
-            (Some(name), Some(tenants)) if !tenants.contains_key(name) => {
-                Err(Mistake::unknown("tenant", name, tenants.keys().map(String::as_str)).under("tenant"))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Whether what is sent there is safe from eavesdroppers.
-pub fn is_secure(url: &Url) -> bool {
-    url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
-}
-
-/// Whoever can change a provider's answers can sign in as anyone.
-fn check_url(url: &str, config: &Config) -> Result<(), Mistake> {
-    match Url::parse(url) {
-        Ok(url) if is_secure(&url) || url.scheme() == "http" && config.trusted_network => Ok(()),
-        _ => Err(Mistake::new("expected an https URL; plain http needs loopback or `trusted_network: true`")),
-    }
-}
-
-fn unix_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let midnight = if text.len() == "2030-01-31".len() { "T00:00:00Z" } else { "" };
-    let time = format!("{text}{midnight}").parse::<jiff::Timestamp>();
-    let time = time
-        .map_err(|_| de::Error::custom("expected a date such as 2030-01-31, or a time such as 2030-01-31T18:00:00Z"))?;
-    Ok(Some(time.as_second().try_into().unwrap_or(0)))
-}
-
 impl<'de> Deserialize<'de> for Auth {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(match WordOr::read(deserializer, &["none"])? {
@@ -191,13 +130,14 @@ impl JsonSchema for Auth {
     }
 }
 
-fn sub() -> String {
+fn default_user_claim() -> String {
     "sub".into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Sha256;
 
     #[test]
     fn an_unsafe_or_useless_section_is_refused_with_its_cause() {

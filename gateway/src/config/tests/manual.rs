@@ -52,7 +52,8 @@ fn every_example_file_loads() {
 #[test]
 fn every_whole_file_in_the_manual_loads() {
     let mut loaded = 0;
-    for page in ["docs", "config"].iter().flat_map(|folder| files_in(&in_repository(folder), "md")).chain(readme()) {
+    let pages = ["docs", "config"].iter().flat_map(|folder| files_in(&in_repository(folder), "md"));
+    for page in pages.chain([in_repository("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         for (start, _) in text.match_indices("```yaml\n") {
             let block = text[start..].split("```").nth(1).unwrap().trim_start_matches("yaml");
@@ -64,8 +65,4 @@ fn every_whole_file_in_the_manual_loads() {
         }
     }
     assert!(loaded > 0);
-}
-
-fn readme() -> Option<PathBuf> {
-    Some(in_repository("README.md")).filter(|path| path.exists())
 }
