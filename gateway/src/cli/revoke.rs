@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::tools::output::print;
 use crate::auth::{self, Action, Target};
 use crate::config::{self, Overrides, Secrets};
 use crate::process::Folders;
@@ -44,6 +45,5 @@ pub async fn run(args: Args) -> Result<(), String> {
         _ => (Action::CutOff, "is cut off until `portico revoke --undo`"),
     };
     let label = auth::revoke(&store, &Folders::new(&config.state_dir), target, action).await?;
-    println!("The {label} {done}.");
-    Ok(())
+    print(&format!("The {label} {done}.\n"))
 }

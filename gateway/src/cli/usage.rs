@@ -1,12 +1,12 @@
 //! `portico usage`: reports calls by tenant and period, whether or not the gateway is running.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::PathBuf;
 
 use jiff::civil::Date;
 use serde::Serialize;
 
+use super::tools::output::print;
 use crate::config::{self, Config, Overrides, Secrets};
 use crate::identity::Digest;
 use crate::store::Store;
@@ -71,8 +71,8 @@ pub async fn run(args: Args) -> Result<(), String> {
     if days.is_empty() {
         return Err("--from is later than --to".into());
     }
-    let store =
-        Store::attach(&load(&args).map_err(|error| error.to_string())?).await.map_err(|error| error.to_string())?;
+    let config = load(&args).map_err(|error| error.to_string())?;
+    let store = Store::attach(&config).await.map_err(|error| error.to_string())?;
     let mut rows = read_usage(&store, args.period, days).await.map_err(|error| error.to_string())?;
     if let Some(tenant) = &args.tenant {
         rows.retain(|row| row.tenant == *tenant || row.tenant_id.to_string() == *tenant);
@@ -83,12 +83,7 @@ pub async fn run(args: Args) -> Result<(), String> {
         false if totals.is_empty() => "No calls.".into(),
         false => table(&totals, args.by),
     };
-    match writeln!(std::io::stdout(), "{report}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(format!("cannot print the report: {error}"))
-        }
-        _ => Ok(()),
-    }
+    print(&(report + "\n"))
 }
 
 /// The embedded store needs none of the file's secrets, so the reader need not have them.

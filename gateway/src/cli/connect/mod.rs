@@ -6,7 +6,6 @@ mod publisher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
 use url::Url;
 
 use self::dial::Dialer;
@@ -57,7 +56,7 @@ pub async fn run(args: Args) -> Result<(), String> {
     let dialer = Dialer::new(&args.url, &key, args.ca.as_deref())?;
     let publisher = Publisher::new(load(&args)?, args.config.is_some())?;
     let outcome = tokio::select! {
-        ended = try_join_all((0..publisher.len()).map(|server| publisher.keep_published(server, &dialer))) => ended.map(drop),
+        ended = publisher.run(&dialer) => ended,
         () = signals.stop() => Ok(()),
     };
     publisher.shutdown().await;

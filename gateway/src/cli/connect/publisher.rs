@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -38,12 +39,16 @@ impl Publisher {
         })
     }
 
-    pub fn len(&self) -> usize {
-        self.widest.len()
+    /// Ends only if a server cannot run here, or if the gateway turns down our very first call for one.
+    pub async fn run(&self, dialer: &Dialer) -> Result<(), String> {
+        try_join_all((0..self.widest.len()).map(|index| self.keep_published(index, dialer))).await.map(drop)
     }
 
-    /// Fails only if the server cannot run here, or if the gateway turns down our very first call.
-    pub async fn keep_published(&self, index: usize, dialer: &Dialer) -> Result<(), String> {
+    pub async fn shutdown(&self) {
+        self.upstream.shutdown().await;
+    }
+
+    async fn keep_published(&self, index: usize, dialer: &Dialer) -> Result<(), String> {
         let name = &self.widest[index].0;
         let (mut pause, mut was_published, mut last_cause) = (FIRST_PAUSE, false, String::new());
         loop {
@@ -53,10 +58,12 @@ impl Publisher {
                     eprintln!("Published {name}");
                     (pause, was_published, last_cause) = (FIRST_PAUSE, true, String::new());
                     let (run, redial) = (dialer.run, CancellationToken::new());
-                    let ended = redial.clone().drop_guard();
                     let asked = redial.clone();
                     // The old tunnel goes on serving its calls while a new one is dialled.
-                    tokio::spawn(async move { (server.publish(streams, run, asked).await, ended) });
+                    tokio::spawn(async move {
+                        let _redial_at_its_end = asked.clone().drop_guard();
+                        server.publish(streams, run, asked).await
+                    });
                     redial.cancelled().await;
                     tracing::info!(server = name, "dialling the gateway again");
                 }
@@ -73,10 +80,6 @@ impl Publisher {
             // Spread out, so that a gateway that restarts is not met by all its connectors at once.
             tokio::time::sleep(pause.mul_f64(f64::from(identity::random::<1>()[0]) / 255.0)).await;
         }
-    }
-
-    pub async fn shutdown(&self) {
-        self.upstream.shutdown().await;
     }
 
     /// The server as these terms have it; the running one if they change nothing.

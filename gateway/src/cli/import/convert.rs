@@ -7,9 +7,10 @@ use base64::Engine;
 use serde_json::{Map, Value};
 
 use super::hosts::{Entry, HostFile};
-use super::references::{Place, Rewriter, escape};
+use super::references::{Place, Rewriter};
 use super::secrets::{is_path, is_secret_header, is_secret_name};
 use super::variables::Variables;
+use crate::config::escape;
 
 const TRANSPORTS: &[&str] = &["stdio", "local", "http", "streamable-http", "streamable_http", "streamablehttp", "sse"];
 /// Headers that people set by hand, and that the gateway sets itself.
@@ -170,7 +171,10 @@ impl Converter<'_> {
     }
 
     fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.ours.extend(Some((key.to_owned(), value.into())).filter(|(_, value)| !is_empty(value)));
+        let value = value.into();
+        if !is_empty(&value) {
+            self.ours.insert(key.to_owned(), value);
+        }
     }
 
     /// The first of `keys` that is present, or null.

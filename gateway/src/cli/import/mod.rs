@@ -14,6 +14,7 @@ use serde_json::{Map, Value, json};
 
 use self::hosts::{Entry, HostFile};
 use self::variables::Variables;
+use super::tools::output::print;
 use crate::config::{self, Overrides, Secrets};
 
 /// The longest name that also serves as a prefix.
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<(), String> {
     }
     match &args.output {
         Some(path) => write_new(path, &text)?,
-        None => std::io::stdout().write_all(text.as_bytes()).map_err(|error| format!("cannot print: {error}"))?,
+        None => print(&text)?,
     }
     eprintln!("Imported {count} of {} servers.", entries.len());
     eprint!("{}", variables.instructions(args.save_secrets.as_deref()));

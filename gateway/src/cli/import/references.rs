@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::hosts::{Entry, HostFile, Syntax};
 use super::secrets;
 use super::variables::{Variables, variable_name};
+use crate::config::{escape, is_variable_name};
 
 /// While secrets are looked for, this character stands for each reference.
 const MARK: char = '\0';
@@ -96,7 +97,7 @@ impl Rewriter<'_> {
 
     fn braced(&mut self, inner: &str, place: Place) -> Result<Option<String>, String> {
         if self.is_left_to_server(inner, place) {
-            return Ok(is_name(inner).then(|| format!("$${{{inner}}}")));
+            return Ok(is_variable_name(inner).then(|| format!("$${{{inner}}}")));
         }
         let workspace = self.entry.workspace.as_deref();
         let name = inner.strip_prefix("env:").unwrap_or(inner);
@@ -116,7 +117,7 @@ impl Rewriter<'_> {
             (_, Some((kind @ ("command" | "config" | "workspaceFolder"), _))) => {
                 return Err(format!("`{}` uses ${{{kind}:…}}, which only the editor can fill in", place.field));
             }
-            _ if !is_name(name) => return Ok(None),
+            _ if !is_variable_name(name) => return Ok(None),
             _ => match default.filter(|default| is_plain_default(default, name, place)) {
                 Some(default) => format!("${{{name}:-{default}}}"),
                 None => self.variable(name, place),
@@ -126,13 +127,14 @@ impl Rewriter<'_> {
 
     /// `$NAME`. With any host, nobody means a variable or header to be just those characters.
     fn bare<'t>(&mut self, before: &str, text: &'t str, place: Place) -> Option<(String, &'t str)> {
-        let (name, after) = text.split_at(text.find(|letter| !is_name_letter(letter)).unwrap_or(text.len()));
+        let end = text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let (name, after) = text.split_at(end.unwrap_or(text.len()));
         let is_all = matches!(place.field, "env" | "headers") && matches!(before, "" | "Bearer ") && after.is_empty();
         let expands = self.host.syntax == Syntax::BracesAndBare;
         // In lower case it is more likely to be part of a password.
         let is_upper = name == name.to_ascii_uppercase();
         let is_reference = if is_all { is_upper } else { expands && (is_upper || !place.is_secret) };
-        match is_name(name) {
+        match is_variable_name(name) {
             true if is_reference && !self.is_left_to_server(name, place) => Some((self.variable(name, place), after)),
             // It is for a shell, and no secret.
             true if is_upper && place.field == "args" && !place.is_secret => Some((format!("${name}"), after)),
@@ -160,20 +162,7 @@ impl Rewriter<'_> {
     }
 }
 
-/// Text that our configuration reads as it is.
-pub fn escape(text: &str) -> String {
-    text.replace("${", "$${")
-}
-
 fn is_plain_default(default: &str, name: &str, place: Place) -> bool {
     let is_secret = place.is_secret || secrets::is_secret_name(name) || !secrets::within(default).is_empty();
     default.is_empty() || !is_secret && !default.contains(['{', '}'])
-}
-
-fn is_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(is_name_letter)
-}
-
-fn is_name_letter(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '_'
 }

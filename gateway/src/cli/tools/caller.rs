@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::section;
+use super::output::section;
 use crate::config::{Config, Mistake};
 use crate::identity::{Claims, Identity, Source};
 use crate::policy::{Access, Policy};

@@ -1,8 +1,10 @@
 //! `portico check`: validates a file, and on request tries everything that it names.
 
-use super::{FileArgs, connect, print, review, section};
-use crate::catalog::Hosts;
+use super::output::{print, section};
+use super::{FileArgs, contact, listed, review};
+use crate::catalog::{Hosts, Survey};
 use crate::process::Launcher;
+use crate::wire::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,18 +28,34 @@ pub async fn run(args: Args) -> Result<(), String> {
     let mut failed = Vec::new();
     if args.connect {
         let (surveys, services) =
-            tokio::join!(connect::servers(&config, None, Hosts::Plain), connect::services(&config));
+            tokio::join!(contact::servers(&config, None, Hosts::Plain), contact::services(&config));
         let surveys = surveys?;
-        print(&section("Servers:", connect::server_rows(&surveys)))?;
+        print(&section("Servers:", server_rows(&surveys)))?;
         let rows = services.iter().map(|(name, outcome)| match outcome {
             Ok(found) => [name.clone(), format!("ok: {found}")],
             Err(error) => [name.clone(), format!("failed: {error}")],
         });
         print(&section("Services:", rows))?;
-        warnings.extend(connect::warnings(&config, &surveys));
+        warnings.extend(listed::warnings(&config, &surveys));
         failed.extend(surveys.into_iter().filter(|survey| survey.error.is_some()).map(|survey| survey.name));
         failed.extend(services.into_iter().filter(|(_, outcome)| outcome.is_err()).map(|(name, _)| name));
     }
     print(&section("Warnings:", warnings.into_iter().map(|warning| [warning])))?;
     if failed.is_empty() { Ok(()) } else { Err(format!("could not use {}", failed.join(", "))) }
+}
+
+fn server_rows(surveys: &[Survey]) -> impl Iterator<Item = [String; 7]> {
+    let header = ["NAME", "REVISION", "TOOLS", "PROMPTS", "RESOURCES", "TEMPLATES", "STATE"].map(String::from);
+    [header].into_iter().chain(surveys.iter().map(|survey| {
+        let listing = survey.listings.first();
+        let revision = listing.map_or("-".into(), |listing| listing.lists.greeting.revision.name().to_owned());
+        let [tools, prompts, resources, templates] =
+            Kind::ALL.map(|kind| listing.map_or("-".into(), |listing| listing.entries(kind).len().to_string()));
+        let state = match (&survey.error, &survey.skipped) {
+            (Some(error), _) => format!("failed: {error}"),
+            (_, Some(why)) => format!("not contacted: {why}"),
+            _ => "ok".into(),
+        };
+        [survey.name.clone(), revision, tools, prompts, resources, templates, state]
+    }))
 }

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use super::caller::{self, CallerArgs};
-use super::{FileArgs, connect, print, section, table};
+use super::output::{print, section, table};
+use super::{FileArgs, contact, listed};
 use crate::catalog::Hosts;
 use crate::config::Config;
 use crate::policy::{Access, Explanation, Reason};
@@ -48,9 +49,9 @@ pub async fn run(args: Args) -> Result<(), String> {
 async fn tools(config: &Config, access: &Access) -> Result<Tools, String> {
     let mut granted = config.clone();
     granted.servers = access.grants().map(|(server, _)| config.servers[server].clone()).collect();
-    let surveys = connect::servers(&granted, Some(access.caller.clone()), Hosts::Plain).await?;
+    let surveys = contact::servers(&granted, Some(access.caller.clone()), Hosts::Plain).await?;
     let tools = access.grants().zip(&surveys).map(|((server, _), survey)| {
-        let names = connect::tools_for(access, server, survey).map(|tool| tool.merged.clone()).collect();
+        let names = listed::tools_for(access, server, survey).map(|tool| tool.merged.clone()).collect();
         (survey.name.clone(), survey.error.clone().or(survey.skipped.clone()).map_or(Ok(names), Err))
     });
     Ok(tools.collect())

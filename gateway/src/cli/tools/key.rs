@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
+use super::output::print;
 use crate::auth;
+use crate::config::escape;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,12 +25,12 @@ pub enum Command {
 pub fn run(Command::New { name, tenant, json }: Command) -> Result<(), String> {
     let (key, sha256) = auth::new_key();
     let fields = [("name", Some(name)), ("tenant", tenant), ("sha256", Some(sha256))];
-    let fields = fields.into_iter().filter_map(|(field, value)| Some((field, json!(value?.replace("${", "$${")))));
+    let fields = fields.into_iter().filter_map(|(field, value)| Some((field, json!(escape(&value?)))));
     if json {
-        return super::print(&format!("{}\n", json!({ "key": key, "entry": fields.collect::<serde_json::Value>() })));
+        return print(&format!("{}\n", json!({ "key": key, "entry": fields.collect::<serde_json::Value>() })));
     }
     let entry = fields.map(|(field, value)| format!("{field}: {value}")).collect::<Vec<_>>().join(", ");
-    super::print(&format!(
+    print(&format!(
         "The key, which is not stored and cannot be shown again:\n\n{key}\n\n\
          Its entry for the configuration file:\n\nauth:\n  api_keys:\n    - {{ {entry} }}\n"
     ))

@@ -2,13 +2,14 @@
 
 mod caller;
 mod check;
-mod connect;
+mod contact;
 mod explain;
 mod key;
+mod listed;
+pub(super) mod output;
 mod pin;
 mod review;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use crate::config::{self, Config, Secrets};
@@ -34,7 +35,7 @@ pub async fn run(command: Command) -> Result<(), String> {
         Command::Explain(args) => explain::run(args).await,
         Command::Key(command) => key::run(command),
         Command::Pin(args) => pin::run(args).await,
-        Command::Schema => print(&format!("{:#}\n", config::schema())),
+        Command::Schema => output::print(&format!("{:#}\n", config::schema())),
     }
 }
 
@@ -53,35 +54,4 @@ impl FileArgs {
         let secrets = if self.no_secrets { Secrets::Skipped } else { Secrets::Required };
         config::load(&self.config, secrets).map_err(|error| error.to_string())
     }
-}
-
-/// A reader that has gone, as after `| head`, is no error.
-fn print(text: &str) -> Result<(), String> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
-        _ => Ok(()),
-    }
-}
-
-/// Aligned columns. Text from servers and tokens cannot move the cursor or start a line of its own.
-fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
-    const WIDEST_COLUMN: usize = 72;
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))).collect();
-    let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0)
-    };
-    let widths: [usize; COLUMNS] = std::array::from_fn(width);
-    let mut text = String::new();
-    for row in &rows {
-        text.extend(row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")));
-        text.truncate(text.trim_end().len());
-        text.push('\n');
-    }
-    text
-}
-
-/// A table under a title, or nothing if it has no rows.
-fn section<const COLUMNS: usize>(title: &str, rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
-    let table = table(rows);
-    if table.is_empty() { table } else { format!("\n{title}\n{table}") }
 }

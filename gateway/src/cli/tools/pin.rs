@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::caller::CallerArgs;
-use super::{connect, print, section};
+use super::contact;
+use super::output::{print, section};
 use crate::catalog::{Hosts, Survey};
-use crate::config::{self, Lock, Mistake, PinnedTools};
+use crate::config::{self, Lock, PinnedTools};
 use crate::dispatch::visible;
 use crate::identity::Digest;
 use crate::wire::Kind;
@@ -43,11 +44,9 @@ pub async fn run(args: Args) -> Result<(), String> {
         if exists || args.check { Lock::read(&path).map_err(|error| error.to_string())? } else { Lock::default() };
     let caller = args.caller.admit(&config).await?.map(|access| access.caller.clone());
 
-    if let Some(name) = args.server.iter().find(|name| config.server_index(name).is_none()) {
-        return Err(Mistake::unknown("server", name, config.servers.iter().map(|server| &*server.name)).to_string());
-    }
+    args.server.iter().try_for_each(|name| config.known_server(name)).map_err(|mistake| mistake.to_string())?;
     config.servers.retain(|server| args.server.is_empty() || args.server.contains(&server.name));
-    let surveys = connect::servers(&config, caller, Hosts::Various).await?;
+    let surveys = contact::servers(&config, caller, Hosts::Various).await?;
     let failures = surveys.iter().filter_map(|survey| Some([survey.name.clone(), survey.error.clone()?]));
     let failures = section("nothing was pinned, because these servers gave no list (see --server):", failures);
     if !failures.is_empty() {
