@@ -18,7 +18,6 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Dropping it kills the whole group.
 pub struct Child {
-    pid: u32,
     shared: Arc<Shared>,
     ending: watch::Receiver<Option<String>>,
     /// Its drop tells the task that waits for the process to kill it.
@@ -44,7 +43,7 @@ impl Child {
         let logging = tokio::spawn(stderr::log(server.to_owned(), pid, errors, masks, shared.tail.clone()));
         let (ended, ending) = watch::channel(None);
         let (alive, mut dropped) = watch::channel(());
-        let child = Self { pid, shared: shared.clone(), ending, _alive: alive };
+        let child = Self { shared: shared.clone(), ending, _alive: alive };
         tokio::spawn(async move {
             let logger = logging.abort_handle();
             tokio::select! {
@@ -65,10 +64,6 @@ impl Child {
             logger.abort();
         });
         child
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.pid
     }
 
     /// Waits for the end and describes it, as in "exited with status 1". Cancel-safe.

@@ -59,12 +59,12 @@ struct Draft {
 
 impl Launcher {
     pub fn new(config: &Config) -> Self {
-        let per_caller = config.servers.iter().filter_map(|server| Some((server, stdio(server)?)));
+        let commands = config.servers.iter().filter_map(|server| Some((server, stdio(server)?)));
         let bounds = Bounds {
             multi_user: config.multi_user(),
             state_dir: config.state_dir.clone(),
             sources: config.sources.clone(),
-            per_caller: per_caller.flat_map(|(server, stdio)| paths::per_caller(&server.name, stdio)).collect(),
+            per_caller: commands.flat_map(|(server, stdio)| paths::per_caller(&server.name, stdio)).collect(),
         };
         let temp_is_usable = !bounds.multi_user && !bounds.hides_inside(&std::env::temp_dir());
         let env = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));

@@ -79,10 +79,6 @@ impl Backend {
         either!(self.page(space, prefix, from))
     }
 
-    pub async fn count(&self, space: &str) -> Result<usize> {
-        either!(self.count(space))
-    }
-
     /// Every space that has been written to.
     pub async fn spaces(&self) -> Result<Vec<String>> {
         either!(self.spaces())

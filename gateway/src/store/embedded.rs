@@ -6,8 +6,8 @@ use std::time::UNIX_EPOCH;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{
-    ConcurrencyMode, Database, ReadOnlyTable, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition,
-    TableError, TableHandle, WriteTransaction,
+    ConcurrencyMode, Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError,
+    TableHandle, WriteTransaction,
 };
 use tokio::sync::oneshot;
 
@@ -77,11 +77,6 @@ impl Embedded {
             Ok((entries, None))
         })
         .await
-    }
-
-    pub async fn count(&self, space: &str) -> Result<usize> {
-        self.sweep().await?;
-        self.read(space, |table| Ok(table.len()? as usize)).await
     }
 
     pub async fn spaces(&self) -> Result<Vec<String>> {
@@ -175,14 +170,16 @@ impl Shared {
             let committed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 self.using(|database| commit(database, &writes))
             }));
-            let mut results = committed.unwrap_or_else(|_| Err(failed("the file is damaged"))).map(Vec::into_iter);
-            for reply in replies {
-                if let Some(result) = results.as_mut().map(Iterator::next).map_err(|error| error.clone()).transpose() {
-                    let _ = reply.send(result);
-                }
+            match committed.unwrap_or_else(|_| Err(failed("the file is damaged"))) {
+                Ok(all) => replies.into_iter().zip(all).for_each(|(reply, written)| drop(reply.send(Ok(written)))),
+                Err(error) => replies.into_iter().for_each(|reply| drop(reply.send(Err(error.clone())))),
             }
         }
     }
+}
+
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
 fn open_file(path: &Path) -> Result<Database> {
@@ -232,10 +229,6 @@ fn apply(transaction: &WriteTransaction, write: &Write) -> Outcome<Written> {
         expiries.insert((expiry, space, key), ())?;
     }
     Ok(Written { done: true, removed: None })
-}
-
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
 fn table(space: &str) -> TableDefinition<'_, &'static str, Record> {

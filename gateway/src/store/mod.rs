@@ -13,6 +13,7 @@ mod redis;
 mod secret;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
@@ -64,7 +65,7 @@ impl Store {
         let records = Arc::new(connect(config, true).await?);
         secret::verify(&records).await?;
         secret::mark(&records).await?;
-        tokio::spawn(secret::maintain(Arc::downgrade(&records)));
+        tokio::spawn(upkeep::run(Arc::downgrade(&records)));
         Ok(Self::new(records, lock))
     }
 
@@ -152,10 +153,6 @@ impl Store {
     /// The entries whose keys begin with `prefix`, in key order.
     pub async fn list(&self, space: &'static str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         self.0.records.list(space, prefix).await
-    }
-
-    pub async fn count(&self, space: &'static str) -> Result<usize> {
-        self.0.records.backend.count(space).await
     }
 
     pub async fn get_json<T: DeserializeOwned>(&self, space: &'static str, key: &str) -> Result<Option<T>> {

@@ -1,7 +1,4 @@
-//! Checks that the store has our format and secret, and moves what it holds to the newest secret.
-
-use std::sync::Weak;
-use std::time::Duration;
+//! Checks that the store has our format and secret.
 
 use super::backend::{Condition, Expiry, Write};
 use super::records::Records;
@@ -13,10 +10,8 @@ use crate::identity::Sealer;
 const FORMAT: &str = "1";
 const FORMAT_SPACE: &str = "format";
 /// Holds one sealed value, by which a wrong secret shows at the start rather than on some later read.
-const PROOF_SPACE: &str = "proof";
+pub(super) const PROOF_SPACE: &str = "proof";
 const KEY: &str = "store";
-
-const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) fn sealer(cluster: &Cluster) -> Result<Sealer> {
     let mut secrets = cluster.secret.iter().map(|secret| secret.expose().as_bytes());
@@ -52,40 +47,6 @@ pub(super) async fn mark(records: &Records) -> Result<()> {
     records.backend.write(Write { space, key, condition: Condition::Absent, value, expiry: Expiry::Never }).await?;
     records.write(PROOF_SPACE, KEY, Condition::Absent, Some(&[]), None).await?;
     verify(records).await
-}
-
-pub(super) async fn maintain(records: Weak<Records>) {
-    let mut rotated = false;
-    while let Some(records) = records.upgrade() {
-        // Marking again covers a Redis that came back empty.
-        let round = async {
-            mark(&records).await?;
-            records.backend.sweep().await?;
-            if records.has_older_secrets() {
-                let resealed = reseal(&records).await?;
-                if resealed > 0 || !std::mem::replace(&mut rotated, true) {
-                    tracing::info!(resealed, "everything stored is sealed with the first secret of `cluster.secret`");
-                }
-            }
-            Result::Ok(())
-        };
-        if let Err(error) = round.await {
-            tracing::warn!(%error, "cannot tidy the store");
-        }
-        drop(records);
-        tokio::time::sleep(MAINTENANCE_INTERVAL).await;
-    }
-}
-
-/// The proof goes last, so that dropping the older secret too early stops the start.
-async fn reseal(records: &Records) -> Result<usize> {
-    let mut spaces = records.backend.spaces().await?;
-    spaces.sort_by_key(|space| space == PROOF_SPACE);
-    let mut resealed = 0;
-    for space in spaces {
-        resealed += records.reseal(&space).await?;
-    }
-    Ok(resealed)
 }
 
 #[cfg(test)]

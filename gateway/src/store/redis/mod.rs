@@ -72,10 +72,6 @@ impl Redis {
         Ok((keys.into_iter().zip(values).collect(), next))
     }
 
-    pub async fn count(&self, space: &str) -> Result<usize> {
-        self.invoke(&self.operation(space, "count")).await
-    }
-
     pub async fn spaces(&self) -> Result<Vec<String>> {
         // Ours are entered again, in case Redis has come back empty.
         let ours: Vec<_> = self.spaces.lock().iter().cloned().collect();

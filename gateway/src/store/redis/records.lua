@@ -67,10 +67,6 @@ function operations.page(prefix, from, size)
   return { live_keys, live_values, false }
 end
 
-function operations.count()
-  return redis.call('HLEN', values) - redis.call('ZCOUNT', expiries, '-inf', now)
-end
-
 function operations.sweep()
   return sweep(1000) and 1 or 0
 end

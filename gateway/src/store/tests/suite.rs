@@ -22,7 +22,8 @@ pub async fn run(a: &Store, b: &Store) {
 }
 
 async fn values_are_read_back(a: &Store, b: &Store) {
-    assert_eq!((b.get("plain", "k").await.unwrap(), b.count("plain").await.unwrap()), (None, 0));
+    assert_eq!(b.get("plain", "k").await.unwrap(), None);
+    assert_eq!(b.list("plain", "").await.unwrap(), []);
     for (key, value) in [("k", vec![0, 255, 10]), ("", vec![]), ("é {x} *\n", vec![7; 2 << 20])] {
         a.put("plain", key, &value, None).await.unwrap();
         assert!(b.get("plain", key).await.unwrap() == Some(value));
@@ -45,7 +46,7 @@ async fn conditions_hold(a: &Store, b: &Store) {
     assert!(!b.swap("swap", "k", Some(b"2"), None, None).await.unwrap());
     assert!(b.swap("swap", "k", Some(b"1"), Some(b"3"), Some(HOUR)).await.unwrap());
     assert!(a.swap("swap", "k", Some(b"3"), None, None).await.unwrap());
-    assert_eq!(a.count("swap").await.unwrap(), 0);
+    assert_eq!(a.list("swap", "").await.unwrap(), []);
 }
 
 async fn one_of_many_wins(a: &Store, b: &Store) {
@@ -65,7 +66,6 @@ async fn lists_are_whole_and_in_order(a: &Store, b: &Store) {
     assert_eq!(b.list("list", "u/").await.unwrap(), expected);
     assert_eq!(b.list("list", "u*").await.unwrap(), []);
     assert_eq!(b.list("list", "").await.unwrap().len(), keys.len() + 4);
-    assert_eq!(b.count("list").await.unwrap(), keys.len() + 4);
 }
 
 async fn entries_expire(a: &Store, b: &Store) {
@@ -76,7 +76,6 @@ async fn entries_expire(a: &Store, b: &Store) {
     until("the entry to expire", async || b.get("ttl", "gone").await.unwrap().is_none()).await;
     assert!(!b.swap("ttl", "gone", Some(b"v"), Some(b"w"), None).await.unwrap());
     assert_eq!(b.list("ttl", "").await.unwrap().len(), 2);
-    assert_eq!(b.count("ttl").await.unwrap(), 2);
     a.0.records.backend.sweep().await.unwrap();
     assert_eq!(b.list("ttl", "").await.unwrap().len(), 2);
     assert!(b.put_new("ttl", "gone", b"v", None).await.unwrap());
