@@ -48,7 +48,7 @@ async fn respond(request: Request<hyper::body::Incoming>) -> Result<Reply, &'sta
     }
     let body = body.collect().await.map_err(|_| "the request was cut")?.to_bytes();
     let incoming = Incoming::new(String::from_utf8(body.into()).expect("the request is not UTF-8"), headers);
-    match incoming.message["params"]["arguments"].get("http").or(incoming.script.get("http")) {
+    match incoming.message["params"]["arguments"].get("http") {
         Some(fault) if fault == "reset" => Err("reset"),
         Some(fault) => Ok(http_fault(fault)),
         None => Ok(post(incoming).await),

@@ -69,7 +69,7 @@ impl Incoming {
 
     fn cacheable(&self, mut result: Value) -> Outcome {
         if self.is_modern() {
-            result["ttlMs"] = self.script["ttl_ms"].as_u64().unwrap_or(3_600_000).into();
+            result["ttlMs"] = 3_600_000.into();
             result["cacheScope"] = "private".into();
         }
         self.complete(result)
