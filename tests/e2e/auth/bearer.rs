@@ -2,8 +2,7 @@
 
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 
-use super::flow::{claims_of, with_header};
-use super::site::SigningKey;
+use super::signing::SigningKey;
 use super::*;
 
 #[tokio::test]
@@ -37,7 +36,7 @@ async fn a_bad_token_gets_401_and_the_log_says_why_without_holding_it() {
         audited(&gateway, &["unauthenticated", reason]).await;
         assert_never_printed(&gateway, &[token.rsplit('.').next().unwrap()]);
     }
-    assert_eq!(status_with(&gateway, &good).await, 200);
+    assert_eq!(gateway.list_status(&good).await, 200);
     let in_the_query = gateway.host_of(&format!("/mcp?access_token={good}"), Era::Modern);
     assert_eq!(in_the_query.hello().send().await.status, 401);
 }
@@ -60,11 +59,7 @@ async fn rsa_ec_and_eddsa_keys_verify_only_their_own_issuers_tokens() {
     for (signer, key) in keys.iter().enumerate() {
         for named in 0..keys.len() {
             let token = key.sign("at+jwt", json!({"iss": name(named), "aud": "us", "sub": "ann"}));
-            assert_eq!(
-                status_with(&gateway, &token).await,
-                if named == signer { 200 } else { 401 },
-                "{signer} {named}"
-            );
+            assert_eq!(gateway.list_status(&token).await, if named == signer { 200 } else { 401 }, "{signer} {named}");
         }
     }
 }
@@ -83,10 +78,10 @@ async fn a_cached_token_still_keeps_to_its_endpoint_and_its_expiry() {
     }
     let brief = eventually("a brief token to be accepted", async || {
         let brief = token("/mcp", unix_time() + 3);
-        (status_with(&gateway, &brief).await == 200).then_some(brief)
+        (gateway.list_status(&brief).await == 200).then_some(brief)
     })
     .await;
-    until("its expiry", async || status_with(&gateway, &brief).await == 401).await;
+    until("its expiry", async || gateway.list_status(&brief).await == 401).await;
 }
 
 #[tokio::test]
@@ -120,7 +115,7 @@ async fn the_key_made_on_first_start_is_private_and_lasts() {
     let key = gateway.default_key().unwrap();
     assert_eq!(gateway.path("state/api-key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(Host::new(&gateway.url("/mcp"), Era::Modern).hello().send().await.status, 401);
-    assert_eq!(status_with(&gateway, &format!("{key}x")).await, 401);
+    assert_eq!(gateway.list_status(&format!("{key}x")).await, 401);
     assert_never_printed(&gateway, &[&key]);
     gateway.restart().await;
     let lower_case = gateway.host_of("/mcp", Era::Modern).hello().header("authorization", &format!("bearer  {key}"));
@@ -135,16 +130,16 @@ async fn a_key_works_until_it_expires_or_leaves_the_file() {
         key_entry("ann", json!({"sha256": [sha256("an older key"), sha256(&api_key("ann"))], "expires": "2999-01-01"}));
     let bob = key_entry("bob", json!({"expires": "2020-01-01T10:00:00+02:00"}));
     let gateway = Gateway::start(config(json!([ann, bob]))).await;
-    assert_eq!(status_with(&gateway, "an older key").await, 200);
-    assert_eq!(status_with(&gateway, &api_key("bob")).await, 401);
+    assert_eq!(gateway.list_status("an older key").await, 200);
+    assert_eq!(gateway.list_status(&api_key("bob")).await, 401);
     let app = App::register(&gateway.url("")).await;
     let tokens = app.sign_in(Login::Key("an older key"), &[]).await;
-    assert_eq!(status_with(&gateway, &tokens.access).await, 200);
+    assert_eq!(gateway.list_status(&tokens.access).await, 200);
 
     gateway.reload(config(json!([key_entry("ann", json!({}))]))).await;
-    assert_eq!(status_with(&gateway, &api_key("ann")).await, 200);
-    assert_eq!(status_with(&gateway, "an older key").await, 401);
-    assert_eq!(status_with(&gateway, &tokens.access).await, 401);
+    assert_eq!(gateway.list_status(&api_key("ann")).await, 200);
+    assert_eq!(gateway.list_status("an older key").await, 401);
+    assert_eq!(gateway.list_status(&tokens.access).await, 401);
     assert_eq!(app.refresh(&tokens.refresh, &[]).await.unwrap_err(), "invalid_grant");
 }
 
@@ -153,7 +148,7 @@ async fn with_no_auth_anyone_is_served_and_nothing_is_advertised() {
     let server = Fault::stdio(json!({}));
     let gateway = Gateway::start(json!({"auth": "none", "servers": {"a": server.entry()}})).await;
     assert_eq!(gateway.host(Era::Modern).await.tool_names().await, ["a__echo"]);
-    assert_eq!(status_with(&gateway, "left over").await, 200);
+    assert_eq!(gateway.list_status("left over").await, 200);
     assert_eq!(Request::get(&gateway.url("/.well-known/oauth-protected-resource")).send().await.status, 404);
 }
 

@@ -3,8 +3,8 @@
 use base64::Engine;
 use jsonwebtoken::Algorithm;
 
-use super::flow::{Browser, REDIRECT, VERIFIER, register};
-use super::site::{SigningKey, Site};
+use super::signing::SigningKey;
+use super::site::Site;
 use super::*;
 
 #[tokio::test]
@@ -13,7 +13,8 @@ async fn any_port_matches_on_loopback_only_and_an_app_scheme_registers() {
     let (base, key) = (gateway.url(""), api_key("ann"));
     let good =
         ["cursor://anysphere.cursor-mcp/oauth/callback", "https://app.example/back?a=1", "http://localhost:1/back"];
-    let mut reply = register(&base, json!({"redirect_uris": [good[0], good[1], good[2], "other-app://back"]})).await;
+    let mut reply =
+        registration(&base, json!({"redirect_uris": [good[0], good[1], good[2], "other-app://back"]})).await;
     let registered = reply.json().await;
     assert_eq!((reply.status, &registered["redirect_uris"]), (201, &json!(good)));
     let app = App::new(&base, registered["client_id"].as_str().unwrap());
@@ -36,7 +37,7 @@ async fn any_port_matches_on_loopback_only_and_an_app_scheme_registers() {
 #[tokio::test]
 async fn a_registration_is_bounded_and_sends_no_code_to_an_unsafe_place() {
     let (gateway, _server) = keyed_gateway(json!({})).await;
-    let error = async |changes| register(&gateway.url(""), changes).await.json().await["error"].take();
+    let error = async |changes| registration(&gateway.url(""), changes).await.json().await["error"].take();
     for uri in
         ["http://app.example/", "javascript:alert(1)", "https://a@app.example/", "https://app.example/#x", "/back"]
     {
@@ -45,7 +46,7 @@ async fn a_registration_is_bounded_and_sends_no_code_to_an_unsafe_place() {
     let long = vec![format!("https://app.example/{}", "x".repeat(400)); 8];
     assert_eq!(error(json!({"redirect_uris": long})).await, "invalid_client_metadata");
     assert_eq!(error(json!({"token_endpoint_auth_method": "tls_client_auth"})).await, "invalid_client_metadata");
-    assert_eq!(register(&gateway.url(""), json!({"client_name": "x".repeat(70_000)})).await.status, 413);
+    assert_eq!(registration(&gateway.url(""), json!({"client_name": "x".repeat(70_000)})).await.status, 413);
 }
 
 #[tokio::test]
@@ -56,7 +57,7 @@ async fn a_registration_expires_and_can_be_turned_off() {
     assert_eq!(app.redeem("a code", &[]).await.unwrap_err(), "invalid_client");
 
     let (gateway, _server) = keyed_gateway(json!({"registration": false, "documents": {"hosts": []}})).await;
-    assert_eq!(register(&gateway.url(""), json!({})).await.status, 404);
+    assert_eq!(registration(&gateway.url(""), json!({})).await.status, 404);
     let metadata = Request::get(&gateway.url("/.well-known/oauth-authorization-server")).send().await.json().await;
     assert_eq!(metadata.get("registration_endpoint"), None);
     assert_eq!(metadata["client_id_metadata_document_supported"], false);
@@ -67,7 +68,7 @@ async fn a_client_with_a_secret_must_show_it() {
     let secret = "a secret + of 16 characters";
     let preset = json!({"client_id": "preset", "client_secret": secret, "redirect_uris": [REDIRECT]});
     let (gateway, _server) = keyed_gateway(json!({"clients": [preset]})).await;
-    let registered = register(&gateway.url(""), json!({"token_endpoint_auth_method": null})).await.json().await;
+    let registered = registration(&gateway.url(""), json!({"token_endpoint_auth_method": null})).await.json().await;
     let [id, issued] = ["client_id", "client_secret"].map(|name| registered[name].as_str().unwrap());
     for (id, secret) in [("preset", secret), (id, issued)] {
         let app = App::new(&gateway.url(""), id);
@@ -96,9 +97,9 @@ async fn a_code_redeems_only_for_its_client_verifier_and_redirect() {
     let tokens = app.redeem(&code, &[]).await.unwrap();
     assert_eq!(other.refresh(&tokens.refresh, &[]).await.unwrap_err(), "invalid_grant");
     other.revoke(&tokens.access).await;
-    assert_eq!(status_with(&gateway, &tokens.access).await, 200);
+    assert_eq!(gateway.list_status(&tokens.access).await, 200);
     for not_for_calls in [&code, &tokens.refresh, &app.id] {
-        assert_eq!(status_with(&gateway, not_for_calls).await, 401);
+        assert_eq!(gateway.list_status(not_for_calls).await, 401);
     }
 
     let code = app.code(Login::Key(&api_key("ann")), &[]).await;
@@ -138,7 +139,7 @@ async fn a_document_must_be_small_direct_and_about_itself() {
         ask(&id).await.assert_stops(status, words);
     }
     let tokens = App::new(&gateway.url(""), &good).sign_in(Login::Key(&api_key("ann")), &[]).await;
-    assert_eq!(status_with(&gateway, &tokens.access).await, 200);
+    assert_eq!(gateway.list_status(&tokens.access).await, 200);
     assert_eq!([" /client.json", " /target.json"].map(|path| site.log().matches(path).count()), [1, 0]);
 }
 

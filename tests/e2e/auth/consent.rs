@@ -1,6 +1,5 @@
 //! The consent page and the trip to the provider: nobody gets a code that the user did not approve.
 
-use super::flow::{Browser, register};
 use super::*;
 
 const ALLOW: &[(&str, &str)] = &[("decision", "allow")];
@@ -10,8 +9,7 @@ async fn the_page_shows_where_the_code_goes_as_text_and_cannot_be_framed() {
     let (gateway, _server) = keyed_gateway(json!({})).await;
     let uri = "https://app.example/back?<b>";
     let metadata = json!({"client_name": "<script>alert(1)</script>\u{202e}", "redirect_uris": [uri]});
-    let registered = register(&gateway.url(""), metadata).await.json().await;
-    let app = App::new(&gateway.url(""), registered["client_id"].as_str().unwrap());
+    let app = App::register_with(&gateway.url(""), metadata).await;
     let page = Browser::default().get(&app.authorize_url(&[("redirect_uri", uri)])).await;
     page.assert_stops(200, "<strong>app.example</strong>");
     assert_contains(&page.html, "alert(1)");
@@ -82,8 +80,7 @@ async fn a_bad_request_goes_back_to_the_client_but_never_unasked_to_a_strangers_
     Browser::default().get(&twice).await.assert_stops(400, "two values");
     Browser::default().get(&app.authorize_url(&[("client_id", "unknown")])).await.assert_stops(400, "not registered");
 
-    let stranger = register(&gateway.url(""), json!({"redirect_uris": ["https://app.example/"]})).await.json().await;
-    let stranger = App::new(&gateway.url(""), stranger["client_id"].as_str().unwrap());
+    let stranger = App::register_with(&gateway.url(""), json!({"redirect_uris": ["https://app.example/"]})).await;
     let url = stranger.authorize_url(&[("redirect_uri", ""), ("code_challenge", "")]);
     Browser::default().get(&url).await.assert_stops(400, "Return to app.example");
 }

@@ -1,12 +1,11 @@
 //! Official clients that are given only the URL sign in through Chromium; and the official conformance scenarios.
 
-use super::flow::{Browser, REDIRECT};
 use super::site::Site;
 use super::*;
 use crate::protocol::{Sdk, SdkHost};
 
 /// Takes the sign-in that `line` asks for through a real browser, and gives the text of the consent page.
-pub async fn sign_in_with_chromium(host: &mut SdkHost, line: &Value, redirect_uri: &str, person: Value) -> String {
+async fn sign_in_with_chromium(host: &mut SdkHost, line: &Value, redirect_uri: &str, person: Value) -> String {
     let url = line["authorize"].as_str().unwrap_or_else(|| panic!("no sign-in was asked for: {line}"));
     let options = merged(person, json!({"chromium": part("chromium"), "url": url, "redirect_uri": redirect_uri}));
     let printed = run_ok(part_command("node").arg(fixture("signin/browser.ts")).arg(options.to_string())).await;

@@ -2,7 +2,8 @@
 
 use jsonwebtoken::Algorithm;
 
-use super::site::{SigningKey, Site};
+use super::signing::SigningKey;
+use super::site::Site;
 use super::*;
 
 const KIND: &str = "oauth-id-jag+jwt";
@@ -41,15 +42,15 @@ async fn an_assertion_buys_a_token_only_for_its_client_resource_and_scope() {
         (sign(json!({"exp": unix_time() - 1})), "invalid_grant"),
         (sign(json!({"resource": "https://other.example/mcp"})), "invalid_target"),
     ] {
-        assert_eq!(trade(&assertion, &[]).await.unwrap_err(), error, "{}", flow::claims_of(&assertion));
+        assert_eq!(trade(&assertion, &[]).await.unwrap_err(), error, "{}", claims_of(&assertion));
     }
 
     let assertion = sign(json!({}));
     let tokens = trade(&assertion, &[("scope", "read write")]).await.unwrap();
     assert_eq!((&*tokens.scope, &*tokens.refresh), ("read", ""));
     gateway.host_of("/servers/a/mcp", Era::Modern).token(&tokens.access).call("echo", json!({})).await;
-    assert_eq!(status_with(&gateway, &tokens.access).await, 401);
-    assert_eq!(status_with(&gateway, &assertion).await, 401);
+    assert_eq!(gateway.list_status(&tokens.access).await, 401);
+    assert_eq!(gateway.list_status(&assertion).await, 401);
     assert_eq!(trade(&assertion, &[]).await.unwrap_err(), "invalid_grant");
 
     let assertion = sign(json!({"client_id": "confidential"}));

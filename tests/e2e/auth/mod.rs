@@ -12,9 +12,9 @@ mod replicas;
 mod revoke;
 mod scopes;
 mod session;
-pub mod site;
+mod signing;
+mod site;
 
-use self::flow::{App, Login};
 use crate::harness::*;
 
 /// A gateway whose sign-in is backed by a real provider. Staff of acme may use `a`, and its admins `b` too.
@@ -29,7 +29,7 @@ impl Organisation {
     /// `login` adds to `auth.login`, and `auth` to `auth`.
     async fn start(login: Value, auth: Value) -> Self {
         let gateway = Gateway::default();
-        let (oidc, provider) = flow::provider(&gateway.url("")).await;
+        let (oidc, provider) = Oidc::for_gateway(&gateway.url("")).await;
         let servers = [json!({"tools": ["echo", "write"]}), json!({})].map(Fault::stdio);
         let admins = json!({"match": {"groups": "admins"}, "servers": {"b": "all"}});
         let config = json!({
@@ -63,10 +63,6 @@ async fn keyed_gateway(login: Value) -> (Gateway, Fault) {
 
 async fn list_at(gateway: &Gateway, path: &str, token: &str) -> Reply {
     gateway.host_of(path, Era::Modern).token(token).request("tools/list", json!({})).send().await
-}
-
-async fn status_with(gateway: &Gateway, token: &str) -> u16 {
-    list_at(gateway, "/mcp", token).await.status
 }
 
 /// Waits for an audit line that holds all these texts.

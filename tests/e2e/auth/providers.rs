@@ -1,6 +1,5 @@
 //! Identity providers: their keys, their outages and the shapes of their tokens.
 
-use super::flow::with_header;
 use super::*;
 
 async fn gateway_trusting(oidc: &Oidc, more: Value) -> (Gateway, Fault) {
@@ -13,13 +12,13 @@ async fn a_new_key_works_at_once_and_unknown_ones_cause_one_fetch() {
     let (gateway, _server) = gateway_trusting(&oidc, json!({})).await;
     let token = async || oidc.token("robot", &gateway.url("/mcp")).await;
     let old = token().await;
-    assert_eq!(status_with(&gateway, &old).await, 200);
+    assert_eq!(gateway.list_status(&old).await, 200);
     oidc.rotate_key().await;
-    assert_eq!(status_with(&gateway, &token().await).await, 200);
+    assert_eq!(gateway.list_status(&token().await).await, 200);
     assert_eq!(oidc.requests("/jwks").await, 2);
 
     let unknown = (0..100).map(async |id| {
-        status_with(&gateway, &with_header(&old, json!({"alg": "RS256", "kid": format!("unknown {id}")}))).await
+        gateway.list_status(&with_header(&old, json!({"alg": "RS256", "kid": format!("unknown {id}")}))).await
     });
     assert_eq!(futures_util::future::join_all(unknown).await, [401; 100]);
     assert_eq!(oidc.requests("/jwks").await, 3);
@@ -31,16 +30,16 @@ async fn cached_keys_outlast_an_outage_and_with_none_it_is_503() {
     let (mut gateway, _server) = gateway_trusting(&oidc, json!({"jwks_url": format!("{}/jwks", oidc.url)})).await;
     let resource = gateway.url("/mcp");
     let [seen, unseen] = [oidc.token("robot", &resource).await, oidc.token("robot", &resource).await];
-    assert_eq!(status_with(&gateway, &seen).await, 200);
+    assert_eq!(gateway.list_status(&seen).await, 200);
     oidc.set(json!({"down": true})).await;
     gateway.reload(std::fs::read_to_string(gateway.path(Gateway::FILE)).unwrap() + "\n# changed").await;
-    assert_eq!(status_with(&gateway, &unseen).await, 200);
+    assert_eq!(gateway.list_status(&unseen).await, 200);
 
     gateway.restart().await;
     let reply = list_at(&gateway, "/mcp", &seen).await;
     assert_eq!((reply.status, reply.header("www-authenticate")), (503, None));
     oidc.set(json!({"down": false})).await;
-    until("the keys to be fetched", async || status_with(&gateway, &seen).await == 200).await;
+    until("the keys to be fetched", async || gateway.list_status(&seen).await == 200).await;
 }
 
 #[tokio::test]
@@ -64,19 +63,19 @@ async fn an_opaque_token_is_introspected_and_believed_only_for_a_while() {
     let (gateway, _server) = gateway_trusting(&oidc, settings("1h")).await;
     let token = oidc.token("robot", &gateway.url("/mcp")).await;
     for _ in 0..3 {
-        assert_eq!(status_with(&gateway, &token).await, 200);
+        assert_eq!(gateway.list_status(&token).await, 200);
     }
-    assert_eq!(status_with(&gateway, "ptk_a-mistyped-key-of-ours").await, 401);
+    assert_eq!(gateway.list_status("ptk_a-mistyped-key-of-ours").await, 401);
     assert_eq!(oidc.requests("/token/introspection").await, 1);
-    assert_eq!(status_with(&gateway, &oidc.token("robot", "https://other.example/mcp").await).await, 401);
+    assert_eq!(gateway.list_status(&oidc.token("robot", "https://other.example/mcp").await).await, 401);
 
     let (gateway, _server) = gateway_trusting(&oidc, settings("1s")).await;
     let token = oidc.token("robot", &gateway.url("/mcp")).await;
-    assert_eq!(status_with(&gateway, &token).await, 200);
+    assert_eq!(gateway.list_status(&token).await, 200);
     oidc.as_client("robot", "/token/revocation", &[("token", &token)]).send().await;
-    until("the revocation to be seen", async || status_with(&gateway, &token).await == 401).await;
+    until("the revocation to be seen", async || gateway.list_status(&token).await == 401).await;
     oidc.set(json!({"down": true})).await;
-    assert_eq!(status_with(&gateway, &token).await, 503);
+    assert_eq!(gateway.list_status(&token).await, 503);
 }
 
 /// The tokens follow each vendor's documentation; no vendor's service is run.
@@ -147,6 +146,6 @@ async fn each_vendors_token_shape_is_understood() {
     assert_eq!(send(4, json!({"token_use": "id"})).await.status, 401);
     assert_eq!(send(4, json!({"client_id": "another-app"})).await.status, 401);
     let bound = issuers[4].token(merged(vendors[4].3.clone(), json!({"aud": "https://other.example"})));
-    assert_eq!(status_with(&gateway, &bound).await, 401);
+    assert_eq!(gateway.list_status(&bound).await, 401);
     assert_eq!(send(5, json!({"email_verified": false})).await.status, 403);
 }

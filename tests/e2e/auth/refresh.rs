@@ -1,6 +1,5 @@
 //! Refresh tokens rotate, and each refresh asks the provider again.
 
-use super::flow::claims_of;
 use super::*;
 
 #[tokio::test]
@@ -14,7 +13,7 @@ async fn five_bare_refreshes_at_once_all_keep_the_resource_and_scope() {
         assert_ne!(tokens.refresh, first.refresh);
         assert_eq!((&*tokens.scope, &claims_of(&tokens.access)["aud"]), ("use-a", &json!(resource)));
         assert_eq!(list_at(&org.gateway, "/servers/a/mcp", &tokens.access).await.status, 200);
-        assert_eq!(status_with(&org.gateway, &tokens.access).await, 401);
+        assert_eq!(org.gateway.list_status(&tokens.access).await, 401);
         let wider = [("resource", &*org.gateway.url("/mcp"))];
         assert_eq!(app.refresh(&tokens.refresh, &wider).await.unwrap_err(), "invalid_target");
         app.refresh(&tokens.refresh, &[]).await.unwrap();
@@ -27,11 +26,11 @@ async fn later_reuse_of_a_refresh_token_ends_its_whole_family() {
     let app = org.app().await;
     let [first, unrelated] = [app.sign_in(org.user("ann"), &[]).await, app.sign_in(org.user("ann"), &[]).await];
     let second = app.refresh(&first.refresh, &[]).await.unwrap();
-    assert_eq!(status_with(&org.gateway, &second.access).await, 200);
+    assert_eq!(org.gateway.list_status(&second.access).await, 200);
     until("the grace to end", async || app.refresh(&first.refresh, &[]).await.is_err()).await;
-    assert_eq!(status_with(&org.gateway, &second.access).await, 401);
+    assert_eq!(org.gateway.list_status(&second.access).await, 401);
     assert_eq!(app.refresh(&second.refresh, &[]).await.unwrap_err(), "invalid_grant");
-    assert_eq!(status_with(&org.gateway, &unrelated.access).await, 200);
+    assert_eq!(org.gateway.list_status(&unrelated.access).await, 200);
     audited(&org.gateway, &["sign_out", "used again"]).await;
 }
 
@@ -46,7 +45,7 @@ async fn a_refresh_follows_a_change_of_group_and_fails_for_someone_who_left() {
     org.oidc.set(json!({"users": {"ann": {"org": "acme"}}})).await;
     assert_eq!(tools(&app.refresh(&ann.refresh, &[]).await.unwrap().access).await, ["a__echo", "a__write"]);
     assert_eq!(app.refresh(&bob.refresh, &[]).await.unwrap_err(), "invalid_grant");
-    assert_eq!(status_with(&org.gateway, &bob.access).await, 401);
+    assert_eq!(org.gateway.list_status(&bob.access).await, 401);
 }
 
 #[tokio::test]
@@ -60,7 +59,7 @@ async fn neither_the_providers_outage_nor_our_own_wrong_secret_signs_anyone_out(
     org.gateway.reload(org.config.to_string().replace(Oidc::SECRET, "an expired secret")).await;
     assert_eq!(app.refresh(&tokens.refresh, &[]).await.unwrap_err(), "temporarily_unavailable");
     org.gateway.reload(&org.config).await;
-    assert_eq!(status_with(&org.gateway, &app.refresh(&tokens.refresh, &[]).await.unwrap().access).await, 200);
+    assert_eq!(org.gateway.list_status(&app.refresh(&tokens.refresh, &[]).await.unwrap().access).await, 200);
 }
 
 #[tokio::test]
@@ -69,7 +68,7 @@ async fn without_the_providers_refresh_token_we_give_none() {
     let application = Oidc::application("portico", &[&org.gateway.url("/oauth/callback")]);
     org.oidc.set(json!({"clients": [merged(application, json!({"grant_types": ["authorization_code"]}))]})).await;
     let tokens = org.app().await.sign_in(org.user("ann"), &[]).await;
-    assert_eq!((status_with(&org.gateway, &tokens.access).await, &*tokens.refresh), (200, ""));
+    assert_eq!((org.gateway.list_status(&tokens.access).await, &*tokens.refresh), (200, ""));
     org.gateway.process().wait_for("gave no refresh token").await;
 }
 

@@ -13,14 +13,14 @@ struct Cluster {
 async fn cluster() -> Cluster {
     let (port, redis, server) = (free_port(), Redis::start().await, Fault::http(json!({"era": "modern"})).await);
     let base = format!("http://127.0.0.1:{port}");
-    let (oidc, login) = flow::provider(&base).await;
+    let (oidc, login) = Oidc::for_gateway(&base).await;
     let start = || {
         Gateway::start(json!({
             "public_url": base,
             "auth": {"login": login},
             "servers": {"a": server.entry()},
             "tenants": {"acme": {"match": {"org": "acme"}, "servers": {"a": "all"}}},
-            "cluster": {"redis": redis.url(), "secret": sha256("a secret"), "listen": format!("127.0.0.1:{}", free_port())},
+            "cluster": redis.cluster(json!({"listen": format!("127.0.0.1:{}", free_port())})),
         }))
     };
     let replicas = [start().await, start().await];

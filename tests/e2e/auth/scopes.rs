@@ -1,6 +1,5 @@
 //! Scopes hold a client back until the user grants more.
 
-use super::flow::Browser;
 use super::*;
 
 #[tokio::test]

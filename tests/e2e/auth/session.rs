@@ -1,6 +1,5 @@
 //! The way into and out of a browser's session.
 
-use super::flow::Browser;
 use super::*;
 
 #[tokio::test]
@@ -15,7 +14,7 @@ async fn a_browser_signs_in_and_returns_only_to_a_page_of_ours() {
     let page = browser.sign_in(start("/console?tab=1").as_str(), org.user("ann")).await;
     assert_eq!(page.location(), org.gateway.url("/console?tab=1"));
     assert!(browser.cookies.keys().eq(["portico-session"]));
-    assert_eq!(status_with(&org.gateway, &browser.cookies["portico-session"]).await, 401);
+    assert_eq!(org.gateway.list_status(&browser.cookies["portico-session"]).await, 401);
 
     let sign_out = org.gateway.url("/oauth/sign-out");
     browser.send(&sign_out, Request::post(&sign_out).form(&[("csrf", "a guess")])).await.assert_stops(403, "own page");

@@ -1,10 +1,5 @@
-//! A web site on loopback, served by nginx, and a key whose signatures a test chooses freely.
+//! A web site on loopback, served by nginx.
 
-use std::path::PathBuf;
-
-use aws_lc_rs::signature::Ed25519KeyPair;
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -12,39 +7,29 @@ use crate::harness::*;
 /// An HTTPS site with a CA of its own, which serves the files that are put in it.
 pub struct Site {
     nginx: Nginx,
+    authority: Authority,
     folder: TempDir,
 }
 
 impl Site {
     /// `locations` go in its `server` block.
     pub async fn start(locations: &str) -> Self {
-        let (port, folder) = (free_port(), TempDir::new().unwrap());
-        let mut authority = rcgen::CertificateParams::default();
-        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(rcgen::DnType::CommonName, "Test CA");
-        let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
-        let key = rcgen::KeyPair::generate().unwrap();
-        let names = rcgen::CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
-        let certificate = names.signed_by(&key, &authority).unwrap();
-        for (name, pem) in
-            [("ca.pem", authority.pem()), ("cert.pem", certificate.pem()), ("key.pem", key.serialize_pem())]
-        {
-            std::fs::write(folder.path().join(name), pem).unwrap();
-        }
+        let (port, folder, authority) = (free_port(), TempDir::new().unwrap(), Authority::default());
+        let (cert, key) = authority.issue_files(&["localhost", "127.0.0.1"]);
         let at = folder.path().display();
         let server = format!(
-            "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {at}/cert.pem; ssl_certificate_key {at}/key.pem;
+            "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
                        root {at}/files; default_type application/json; access_log {at}/log; {locations} }}"
         );
-        Self { nginx: Nginx::start(port, &server).await, folder }
+        Self { nginx: Nginx::start(port, &server).await, authority, folder }
     }
 
     pub fn url(&self, path: &str) -> String {
         format!("https://127.0.0.1:{}{path}", self.nginx.port)
     }
 
-    pub fn ca(&self) -> PathBuf {
-        self.folder.path().join("ca.pem")
+    pub fn ca(&self) -> String {
+        self.authority.path("ca")
     }
 
     /// Publishes a file, and gives its URL.
@@ -57,7 +42,7 @@ impl Site {
 
     /// Publishes a client's metadata document, with `changes` to the usual one, and gives the client's id.
     pub fn put_client(&self, path: &str, changes: Value) -> String {
-        let usual = json!({"client_id": self.url(path), "client_name": "Documented app", "redirect_uris": [super::flow::REDIRECT]});
+        let usual = json!({"client_id": self.url(path), "client_name": "Documented app", "redirect_uris": [REDIRECT]});
         self.put(path, merged(usual, changes))
     }
 
@@ -68,38 +53,5 @@ impl Site {
 
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap()
-    }
-}
-
-pub struct SigningKey {
-    algorithm: Algorithm,
-    key: EncodingKey,
-}
-
-impl SigningKey {
-    pub fn new(algorithm: Algorithm) -> Self {
-        let generate = |kind| rcgen::KeyPair::generate_for(kind).unwrap().serialize_der();
-        let key = match algorithm {
-            Algorithm::ES256 => EncodingKey::from_ec_der(&generate(&rcgen::PKCS_ECDSA_P256_SHA256)),
-            Algorithm::ES384 => EncodingKey::from_ec_der(&generate(&rcgen::PKCS_ECDSA_P384_SHA384)),
-            Algorithm::EdDSA => {
-                EncodingKey::from_ed_der(Ed25519KeyPair::generate().unwrap().to_pkcs8v1().unwrap().as_ref())
-            }
-            // PKCS #8 wraps a 2048-bit PKCS #1 key in 26 bytes.
-            _ => EncodingKey::from_rsa_der(&generate(&rcgen::PKCS_RSA_SHA256)[26..]),
-        };
-        Self { algorithm, key }
-    }
-
-    /// Its public half, with no `kid`.
-    pub fn jwk(&self) -> Value {
-        serde_json::to_value(Jwk::from_encoding_key(&self.key, self.algorithm).unwrap()).unwrap()
-    }
-
-    /// A token that is valid for five minutes, unless `claims` say otherwise.
-    pub fn sign(&self, kind: &str, claims: Value) -> String {
-        let claims = merged(json!({"iat": unix_time(), "exp": unix_time() + 300}), claims);
-        jsonwebtoken::encode(&Header { typ: Some(kind.into()), ..Header::new(self.algorithm) }, &claims, &self.key)
-            .unwrap()
     }
 }

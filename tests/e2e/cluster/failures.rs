@@ -168,16 +168,7 @@ async fn redis_stopping_failing_over_and_returning_fails_no_call_and_quotas_hold
         load.progress().await;
         until("the failover", async || follower.cli(&["role"]).await.starts_with("master")).await;
         master.resume().await;
-        let is_back = async |replica: &Gateway| {
-            replica
-                .admin("/metrics")
-                .send()
-                .await
-                .text()
-                .await
-                .lines()
-                .any(|line| line.starts_with("portico_store_up") && line.ends_with(" 1"))
-        };
+        let is_back = async |replica: &Gateway| replica.metric("portico_store_up", &[]).await == 1.0;
         until("every replica to find the new master", async || {
             join_all(cluster.replicas.iter().map(is_back)).await == [true; 3]
         })

@@ -22,8 +22,7 @@ impl Cluster {
 
     async fn start_on(port: u16, redis: &Redis, config: Value) -> Self {
         let mut config = merged(json!({"public_url": format!("http://127.0.0.1:{port}"), "cluster": {}}), config);
-        let section = json!({"redis": redis.url(), "secret": sha256("a secret"), "listen": "127.0.0.1:0"});
-        config["cluster"] = merged(section, config["cluster"].take());
+        config["cluster"] = redis.cluster(config["cluster"].take());
         let replicas = join_all((0..3).map(|_| Gateway::start(&config))).await;
         let line = |(at, replica): (usize, &Gateway)| {
             format!(

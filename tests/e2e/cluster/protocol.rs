@@ -33,7 +33,7 @@ async fn the_era_matrix_holds() {
 #[tokio::test]
 async fn a_sign_in_works_with_each_step_on_another_replica() {
     let (port, redis, server) = (free_port(), Redis::start().await, Fault::stdio(json!({})));
-    let (oidc, login) = flow::provider(&format!("http://127.0.0.1:{port}")).await;
+    let (oidc, login) = Oidc::for_gateway(&format!("http://127.0.0.1:{port}")).await;
     let config = json!({
         "auth": {"login": login},
         "servers": {"a": server.entry()},

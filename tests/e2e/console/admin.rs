@@ -1,7 +1,6 @@
 //! The administrators' pages.
 
 use super::*;
-use crate::auth::flow;
 
 #[tokio::test]
 async fn nobody_administers_unless_the_file_says_so() {
@@ -27,7 +26,7 @@ async fn an_administrator_sees_every_replica_and_cuts_a_user_off_on_all() {
     let (redis, [a, b]) = (Redis::start().await, servers());
     let links = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
     let start = |link: &str| {
-        let cluster = json!({"redis": redis.url(), "secret": sha256("secret"), "listen": link, "advertise": link});
+        let cluster = redis.cluster(json!({"listen": link, "advertise": link}));
         Gateway::start(merged(organisation(&a, &b), json!({"cluster": cluster})))
     };
     let (here, there) = (start(&links[0]).await, start(&links[1]).await);
@@ -47,19 +46,19 @@ async fn an_administrator_sees_every_replica_and_cuts_a_user_off_on_all() {
     }
 
     ann.press("/console/users", "Cut off eve").await;
-    assert_eq!(status_with(&here, &api_key("eve")).await, 403);
-    until("the other replica to refuse", async || status_with(&there, &api_key("eve")).await == 403).await;
+    assert_eq!(here.list_status(&api_key("eve")).await, 403);
+    until("the other replica to refuse", async || there.list_status(&api_key("eve")).await == 403).await;
     until("her instance to stop", async || !ann.read("/console/health").await.contains("<bdi>eve</bdi>")).await;
     here.wait_for_audit(|line| line["user"] == "ann" && line.to_string().contains("cut_off")).await;
 
     ann.press("/console/users", "Restore").await;
-    until("the other replica to accept", async || status_with(&there, &api_key("eve")).await == 200).await;
+    until("the other replica to accept", async || there.list_status(&api_key("eve")).await == 200).await;
 }
 
 #[tokio::test]
 async fn an_administrator_from_the_provider_explains_claims_and_keys() {
     let (gateway, [a, b]) = (Gateway::default(), servers());
-    let (oidc, login) = flow::provider(&gateway.url("")).await;
+    let (oidc, login) = Oidc::for_gateway(&gateway.url("")).await;
     let mut config = organisation(&a, &b);
     config["auth"]["login"] = login;
     config["tenants"]["acme"]["match"] = json!({"org": "acme"});

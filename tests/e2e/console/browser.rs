@@ -1,7 +1,6 @@
 //! Every page in headless Chromium, by keyboard alone, with HTML wherever a server or a caller can put text.
 
 use super::*;
-use crate::auth::flow::{self, App};
 
 fn html(place: &str) -> String {
     format!(r#"'"></textarea><img src=x onerror=alert(1)><script>{place}</script>"#)
@@ -22,8 +21,8 @@ async fn tour(user: &str) -> Value {
     let gateway = Gateway::start(config).await;
     gateway.wait_for_server("b", |status| status["stderr"].is_string()).await;
 
-    let client = flow::register(&gateway.url(""), json!({"client_name": html("client")})).await.json().await;
-    App::new(&gateway.url(""), client["client_id"].as_str().unwrap()).sign_in(Login::Key(&api_key(user)), &[]).await;
+    let app = App::register_with(&gateway.url(""), json!({"client_name": html("client")})).await;
+    app.sign_in(Login::Key(&api_key(user)), &[]).await;
     let mallory = gateway.user("mallory", Era::Modern).await;
     mallory.call("a__echo", json!({"text": "hi"})).await;
     mallory.rpc("tools/call", json!({"name": html("unknown")})).await;

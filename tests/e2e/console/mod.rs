@@ -5,7 +5,6 @@ mod browser;
 mod registry;
 mod user;
 
-use crate::auth::flow::{Browser, Login, Page};
 use crate::harness::*;
 
 /// Ann administers, and with Bob belongs to acme, which may use `a` but for one tool. Eve's tenant may use `b`.
@@ -47,7 +46,7 @@ impl Person {
         let mut person = Self { browser: Browser::default(), base: gateway.url(""), csrf: String::new() };
         let sign_in = person.get("/console").await.location();
         assert_eq!(person.browser.sign_in(&sign_in, login).await.location(), gateway.url("/console"));
-        person.csrf = between(&person.read("/console").await, r#"name="csrf" value=""#, "\"").into();
+        person.csrf = person.get("/console").await.field("csrf").into();
         person
     }
 
@@ -77,13 +76,4 @@ impl Person {
     async fn run(&mut self, server: &str, tool: &str, arguments: &str) -> Page {
         self.post("/console/tool", &[("server", server), ("name", tool), ("arguments", arguments)]).await
     }
-}
-
-fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
-    let found = text.split_once(start).and_then(|(_, rest)| rest.split_once(end));
-    found.unwrap_or_else(|| panic!("no {start} in {text}")).0
-}
-
-async fn status_with(gateway: &Gateway, token: &str) -> u16 {
-    gateway.host_of("/mcp", Era::Modern).token(token).request("tools/list", json!({})).send().await.status
 }

@@ -1,7 +1,6 @@
 //! What everyone can do in the console, and no more.
 
 use super::*;
-use crate::auth::flow::App;
 
 #[tokio::test]
 async fn a_tool_is_tried_under_the_grants_rules_and_limits_of_the_user() {
@@ -57,11 +56,11 @@ async fn a_user_revokes_a_client_of_their_own_and_nobody_elses() {
     let token = App::register(&gateway.url("")).await.sign_in(Login::Key(&api_key("bob")), &[]).await.access;
     let (mut bob, mut eve) = (Person::with_key(&gateway, "bob").await, Person::with_key(&gateway, "eve").await);
 
-    let page = bob.read("/console/account").await;
-    eve.post("/console/account", &[("id", between(&page, r#"name="id" value=""#, "\""))]).await;
-    assert_eq!(status_with(&gateway, &token).await, 200);
+    let page = bob.get("/console/account").await;
+    eve.post("/console/account", &[("id", page.field("id"))]).await;
+    assert_eq!(gateway.list_status(&token).await, 200);
     bob.press("/console/account", "Revoke").await;
-    assert_eq!(status_with(&gateway, &token).await, 401);
+    assert_eq!(gateway.list_status(&token).await, 401);
     assert_contains(bob.read("/console/account").await, "No host has signed in");
 }
 

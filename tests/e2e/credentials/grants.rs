@@ -29,9 +29,7 @@ async fn each_call_arrives_with_its_own_users_token_before_and_after_a_crash() {
 #[tokio::test]
 async fn a_person_connects_in_a_real_browser_to_a_legacy_server_with_a_preset_client() {
     let gateway = Gateway::default();
-    let server = Protected::start(&[Oidc::application("preset", &[&gateway.url("/connect/s/callback")])]).await;
-    let auth =
-        json!({"type": "oauth", "issuer": server.oidc.url, "client_id": "preset", "client_secret": Oidc::SECRET});
+    let (server, auth) = Protected::with_preset_client(&gateway).await;
     let gateway = gateway.serve(keyed(merged(server.entry(auth), json!({"era": "legacy"})))).await;
     let ann = gateway.user("ann", Era::Modern).await;
 

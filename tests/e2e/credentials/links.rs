@@ -27,7 +27,7 @@ async fn a_legacy_host_is_asked_to_open_the_link_and_its_call_then_goes_on() {
     let question = call.wait_for("elicitation/create").await;
     assert_eq!(question["params"]["mode"], "url");
     ann.answer(&question, json!({"action": "accept"})).await;
-    secrets::enter(question["params"]["url"].as_str().unwrap(), "ann", SECRET).await;
+    enter(question["params"]["url"].as_str().unwrap(), "ann", SECRET).await;
     let completed = call.wait_for("notifications/elicitation/complete").await;
     assert_eq!(completed["params"]["elicitationId"], question["params"]["elicitationId"]);
     assert_eq!(text_of(&call.result().await), "hi");
@@ -48,7 +48,7 @@ async fn a_modern_host_gets_input_required_and_its_retry_goes_on() {
         let retry = |action| merged(params.clone(), json!({"inputResponses": {key: {"action": action}}}));
         assert!(link_in(&text_of(&host.result("tools/call", retry("cancel")).await)).is_some());
 
-        let connecting = secrets::enter(request["params"]["url"].as_str().unwrap(), user, SECRET);
+        let connecting = enter(request["params"]["url"].as_str().unwrap(), user, SECRET);
         let (result, _) = tokio::join!(host.result("tools/call", retry("accept")), connecting);
         assert_contains(text_of(&result), expected);
         changes.wait_for("notifications/tools/list_changed").await;

@@ -16,9 +16,7 @@ pub async fn connect_briefly(server: &Protected, ann: &Host) {
 #[tokio::test]
 async fn twenty_calls_share_one_refresh_and_a_revoked_grant_says_how_to_reconnect() {
     let gateway = Gateway::default();
-    let server = Protected::start(&[Oidc::application("preset", &[&gateway.url("/connect/s/callback")])]).await;
-    let auth =
-        json!({"type": "oauth", "issuer": server.oidc.url, "client_id": "preset", "client_secret": Oidc::SECRET});
+    let (server, auth) = Protected::with_preset_client(&gateway).await;
     let gateway = gateway.serve(keyed(server.entry(auth))).await;
     let ann = gateway.user("ann", Era::Modern).await;
     connect_briefly(&server, &ann).await;

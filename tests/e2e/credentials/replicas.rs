@@ -11,7 +11,7 @@ pub async fn pair(redis: &Redis, config: Value) -> [Gateway; 2] {
         json!({"public_url": replicas[0].url(""), "allowed_hosts": [format!("127.0.0.1:{}", replicas[1].port)]});
     let own = || {
         let listen = format!("127.0.0.1:{}", free_port());
-        let cluster = json!({"cluster": {"redis": redis.url(), "secret": sha256("a secret"), "listen": listen}});
+        let cluster = json!({"cluster": redis.cluster(json!({"listen": listen}))});
         merged(merged(config.clone(), shared.clone()), cluster)
     };
     let [first, second] = replicas;
@@ -67,7 +67,7 @@ async fn a_child_on_one_replica_gets_the_secret_that_was_entered_on_another() {
     let (on_a, on_b) = (a.user("ann", Era::Modern).await, b.user("ann", Era::Modern).await);
     let link = link_from(&on_b, "s__connect").await;
     for secret in ["the-first-secret", "the-second-secret"] {
-        secrets::enter(&link, "ann", secret).await;
+        enter(&link, "ann", secret).await;
         until("the new secret to be used", async || secrets::inspect(&on_b).await["env"]["TOKEN"] == secret).await;
         assert_eq!(on_a.pid("s__echo").await, on_b.pid("s__echo").await);
     }

@@ -1,12 +1,6 @@
 //! Each user's own static secret, and those that the file gives to API keys.
 
 use super::*;
-use crate::auth::flow;
-
-pub async fn enter(link: &str, user: &str, secret: &str) {
-    let (mut browser, page) = open(link, Login::Key(&api_key(user))).await;
-    submit(&mut browser, &page, "", &[("secret", secret)]).await.assert_stops(200, "is connected");
-}
 
 pub async fn inspect(host: &Host) -> Value {
     host.facts("s__echo", json!({"inspect": true})).await
@@ -92,7 +86,7 @@ async fn a_stored_secret_does_not_follow_the_servers_name_to_another_url() {
 #[tokio::test]
 async fn with_a_provider_people_connect_and_api_keys_use_what_the_file_gives_them() {
     let (gateway, server) = (Gateway::default(), Fault::http(json!({})).await);
-    let (oidc, login) = flow::provider(&gateway.url("")).await;
+    let (oidc, login) = Oidc::for_gateway(&gateway.url("")).await;
     let auth = json!({"type": "secret", "api_keys": {"ci": "the-robots-secret"}});
     let config = json!({
         "auth": merged(api_keys(&["ci", "other"]), json!({"login": login})),
@@ -105,7 +99,7 @@ async fn with_a_provider_people_connect_and_api_keys_use_what_the_file_gives_the
     let error = gateway.user("other", Era::Modern).await.call_error("s__echo", json!({})).await;
     assert!(error.contains("auth.api_keys") && link_in(&error).is_none(), "{error}");
 
-    let tokens = flow::App::register(&gateway.url("")).await.sign_in(Login::User(&oidc, "ann"), &[]).await;
+    let tokens = App::register(&gateway.url("")).await.sign_in(Login::User(&oidc, "ann"), &[]).await;
     let ann = gateway.host_with(&tokens.access, Era::Modern).await;
     let link = link_from(&ann, "s__echo").await;
     open(&link, Login::User(&oidc, "bob")).await.1.assert_stops(403, "another user");
@@ -122,9 +116,7 @@ async fn erasing_a_user_erases_their_secret() {
     enter(&link_from(&ann, "s__connect").await, "ann", "anns-own-secret").await;
     inspect(&ann).await;
     for action in ["--erase", "--undo"] {
-        let mut command = portico();
-        command.arg("revoke").arg("--config").arg(gateway.path(Gateway::FILE)).arg("--state-dir");
-        run_ok(command.arg(gateway.path("state")).args(["--user", "ann", action])).await;
+        run_ok(gateway.command("revoke").args(["--user", "ann", action])).await;
     }
     let is_asked = async || ann.call_request("s__echo", json!({})).send().await.text().await.contains("/connect/s");
     until("Ann to be asked to connect", is_asked).await;

@@ -1,6 +1,6 @@
 //! What the chart renders, and what it refuses to.
 
-use super::helm::{CLUSTER, Objects, SINGLE, everything, items, template, text};
+use super::helm::{CLUSTER, Objects, SINGLE, everything, template, text};
 use crate::harness::*;
 
 #[tokio::test]

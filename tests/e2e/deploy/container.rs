@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::helm::{items, text};
+use super::helm::text;
 use super::image::{Image, copy};
 use crate::harness::*;
 

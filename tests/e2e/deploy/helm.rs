@@ -98,11 +98,6 @@ pub fn temporary(contents: &str) -> NamedTempFile {
     file
 }
 
-/// The elements of an array that may be absent.
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
 }

@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use super::helm::{SINGLE, everything, helm, items, release, temporary, text};
+use super::helm::{SINGLE, everything, helm, release, temporary, text};
 use crate::harness::*;
 
 #[tokio::test]

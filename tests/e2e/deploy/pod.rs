@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::container::{Container, Launch};
-use super::helm::{Objects, items, text};
+use super::helm::{Objects, text};
 use super::image::Image;
 use crate::harness::*;
 

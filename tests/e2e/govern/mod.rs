@@ -1,4 +1,4 @@
-//! The registry, pins, rules, named endpoints and tool search.
+//! Pins and tool search.
 
 mod pins;
 mod search;

@@ -1,6 +1,6 @@
 //! Pinned tool definitions.
 
-use crate::auth::flow::{Browser, Login};
+use crate::credentials::page::{enter, link_from};
 use crate::harness::*;
 
 fn tool(name: &str, changes: Value) -> Value {
@@ -148,15 +148,7 @@ async fn pinning_uses_the_credential_that_a_user_gave_the_running_gateway() {
     assert_contains(pin(&gateway, &["--key", "ann"]).await.1, "has yet to connect an account");
 
     let ann = gateway.user("ann", Era::Modern).await;
-    let invitation = ann.call_error("s__connect", json!({})).await;
-    let link = invitation.split(' ').find(|word| word.contains("/connect/")).unwrap();
-    let mut browser = Browser::default();
-    let sign_in = browser.get(link).await.location();
-    let form = browser.sign_in(&sign_in, Login::Key(&api_key("ann"))).await.location();
-    let html = browser.get(&form).await.html;
-    let csrf = html.split(r#"name="csrf" value=""#).nth(1).unwrap().split('"').next().unwrap();
-    let url = gateway.url("/connect/s");
-    browser.send(&url, Request::post(&url).form(&[("csrf", csrf), ("secret", "anns-own-secret")])).await;
+    enter(&link_from(&ann, "s__connect").await, "ann", "anns-own-secret").await;
     assert_eq!(ann.tool_names().await, [] as [&str; 0]);
 
     let (succeeded, printed) = pin(&gateway, &["--key", "ann"]).await;

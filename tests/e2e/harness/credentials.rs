@@ -84,3 +84,13 @@ impl Issuer {
         format!("{signed}.{}", BASE64.encode(signature))
     }
 }
+
+/// The claims of a JWT, unverified.
+pub fn claims_of(token: &str) -> Value {
+    serde_json::from_slice(&BASE64.decode(token.split('.').nth(1).unwrap()).unwrap()).unwrap()
+}
+
+/// The token with another header, and its old signature.
+pub fn with_header(token: &str, header: Value) -> String {
+    format!("{}.{}", BASE64.encode(header.to_string()), token.split_once('.').unwrap().1)
+}

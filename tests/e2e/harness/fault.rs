@@ -6,7 +6,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Process, Request, binary, eventually, free_port, merged};
+use super::files::replace_file;
+use super::values::json_lines;
+use super::{Process, Request, binary, eventually, free_port, is_running, merged};
 
 pub struct Fault {
     port: Option<u16>,
@@ -69,7 +71,7 @@ impl Fault {
 
     /// Takes effect with the next message.
     pub fn set_script(&self, script: Value) {
-        super::replace_file(&self.folder().join("script.json"), script.to_string());
+        replace_file(&self.folder().join("script.json"), script.to_string());
     }
 
     /// Lets through everything that waits, or comes to wait, at this gate.
@@ -98,12 +100,17 @@ impl Fault {
     /// The log's entries of one kind: `start`, `message`, `run`, `eof`, `abandoned`, `GET` or `DELETE`.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let log = std::fs::read(self.folder().join("events.jsonl")).unwrap();
-        super::json_lines(&String::from_utf8_lossy(&log)).into_iter().filter(|event| event["event"] == kind).collect()
+        json_lines(&String::from_utf8_lossy(&log)).into_iter().filter(|event| event["event"] == kind).collect()
     }
 
     /// The id of every process that has started, in order.
     pub fn starts(&self) -> Vec<u32> {
         self.events("start").iter().map(|event| event["pid"].as_u64().unwrap() as u32).collect()
+    }
+
+    /// Those of them that still run.
+    pub fn running(&self) -> Vec<u32> {
+        self.starts().into_iter().filter(|pid| is_running(*pid)).collect()
     }
 
     /// The messages with this method, each with `pid`, `headers` and `raw` added. One over 64 KiB has only those two.

@@ -4,21 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::files::replace_file;
 use super::parts::search_path;
+use super::values::json_lines;
 use super::{Era, Host, Output, Process, Request, Signal, api_key, binary, eventually, free_port, until};
 
 /// A command for the `portico` binary, with the parts on its `PATH`.
 pub fn portico() -> Command {
     with_parts(binary("portico").into())
-}
-
-fn with_parts(program: OsString) -> Command {
-    let mut command = Command::new(program);
-    command.env("PATH", search_path());
-    command
 }
 
 /// A configuration is YAML text or a `json!` value. Flags set `listen`, `admin_listen` and `state_dir`.
@@ -143,7 +139,7 @@ impl Gateway {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        super::replace_file(&self.path(name), contents);
+        replace_file(&self.path(name), contents);
         self.path(name)
     }
 
@@ -157,6 +153,14 @@ impl Gateway {
 
     pub async fn status(&self) -> Value {
         self.admin("/status").send().await.json().await
+    }
+
+    /// The sum of the series of a metric whose labels hold `labels`.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let text = self.admin("/metrics").send().await.text().await;
+        let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let series = series.filter(|line| labels.iter().all(|label| line.contains(label)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     /// Waits until a server's entry in `/status` satisfies `holds`, and returns it.
@@ -191,13 +195,25 @@ impl Gateway {
         self.host_with(&api_key(name), era).await
     }
 
+    /// The HTTP status of listing the tools of `/mcp` with this token.
+    pub async fn list_status(&self, token: &str) -> u16 {
+        self.host_of("/mcp", Era::Modern).token(token).request("tools/list", json!({})).send().await.status
+    }
+
+    /// Another of the binary's commands, such as `revoke`, on this gateway's file and state folder.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = portico();
+        command.arg(name).arg("--config").arg(self.path(Self::FILE)).arg("--state-dir").arg(self.path("state"));
+        command
+    }
+
     pub fn log(&self) -> String {
         self.process().stderr()
     }
 
     /// The audit lines so far. They are written after the reply, so tests usually wait for one.
     pub fn audit(&self) -> Vec<Value> {
-        super::json_lines(&self.process().stdout())
+        json_lines(&self.process().stdout())
     }
 
     pub async fn wait_for_audit(&self, matches: impl Fn(&Value) -> bool) -> Value {
@@ -212,4 +228,10 @@ impl Gateway {
         command.arg("--state-dir").arg(self.path("state"));
         command
     }
+}
+
+fn with_parts(program: OsString) -> Command {
+    let mut command = Command::new(program);
+    command.env("PATH", search_path());
+    command
 }

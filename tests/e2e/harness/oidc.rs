@@ -3,7 +3,7 @@
 use base64::Engine;
 use serde_json::{Value, json};
 
-use super::{Process, Request, fixture, free_port, merged, part_command};
+use super::{Browser, Process, Request, fixture, free_port, merged, part_command};
 
 pub struct Oidc {
     /// Its issuer.
@@ -31,6 +31,14 @@ impl Oidc {
         let process = Process::spawn(part_command("node").arg(fixture("oidc/provider.ts")).arg(settings));
         process.wait_for("listening").await;
         Self { url: format!("http://127.0.0.1:{port}"), process }
+    }
+
+    /// A provider that knows the gateway at `base`, and the `auth.login` that goes with it.
+    pub async fn for_gateway(base: &str) -> (Self, Value) {
+        let client = Self::application("portico", &[&format!("{base}/oauth/callback")]);
+        let oidc = Self::start(json!({"clients": [client]})).await;
+        let login = json!({"issuer": oidc.url, "client_id": "portico", "client_secret": Self::SECRET});
+        (oidc, login)
     }
 
     /// A client that gets tokens of its own, which carry `claims`.
@@ -80,21 +88,14 @@ impl Oidc {
     /// Goes from an authorization URL through the login form, as a browser with no cookies would, and returns the
     /// URL outside the provider that it is sent to.
     pub async fn sign_in(&self, authorization_url: &str, user: &str) -> String {
-        let mut cookies = std::collections::BTreeMap::<String, String>::new();
+        let mut browser = Browser::default();
         let mut url = url::Url::parse(authorization_url).unwrap();
         while url.origin().ascii_serialization() == self.url {
             let request = match url.path().starts_with("/interaction/") {
                 true => Request::post(url.as_str()).form(&[("login", user)]),
                 false => Request::get(url.as_str()),
             };
-            let cookie: Vec<_> = cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let mut reply = request.header("cookie", &cookie.join("; ")).send().await;
-            for line in reply.headers.get_all("set-cookie") {
-                let (name, value) = line.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
-                cookies.insert(name.into(), value.into());
-            }
-            let body = reply.text().await;
-            url = url.join(reply.header("location").unwrap_or_else(|| panic!("stopped at {url}: {body}"))).unwrap();
+            url = browser.send(url.as_str(), request).await.location().parse().unwrap();
         }
         url.into()
     }

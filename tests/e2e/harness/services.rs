@@ -3,10 +3,11 @@
 use std::sync::Mutex;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::{Process, part_command, run_ok, until};
+use super::{Process, merged, part_command, run_ok, sha256, until};
 
 /// A loopback port that is the test's until the tests end, whether or not anything listens on it.
 ///
@@ -42,8 +43,7 @@ impl Nginx {
     /// Runs nginx with its defaults and `http` as its `http` block, in which a server listens on `port`.
     pub async fn start(port: u16, http: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-        let temporary = kinds.map(|kind| format!("{kind}_temp_path {kind};")).concat();
+        let temporary = Self::temporary_paths();
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; error_log stderr warn;
              events {{ worker_connections 4096; }}
@@ -54,6 +54,11 @@ impl Nginx {
             Process::spawn(part_command("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()));
         wait_for_port(&process, port).await;
         Self { port, process, _folder: folder }
+    }
+
+    /// The directives that keep its temporary files in its own folder.
+    pub fn temporary_paths() -> String {
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat()
     }
 
     /// Proxies everything on `port` to `target`, with `directives` added to the location.
@@ -90,6 +95,11 @@ impl Redis {
 
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// The `cluster` section of a replica on it, with `changes`.
+    pub fn cluster(&self, changes: Value) -> Value {
+        merged(json!({"redis": self.url(), "secret": sha256("a secret"), "listen": "127.0.0.1:0"}), changes)
     }
 
     pub fn process(&self) -> &Process {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::{file, is_served, metric};
+use super::{file, is_served};
 use crate::harness::*;
 
 fn lines_of(text: &str) -> Vec<Value> {
@@ -99,6 +99,15 @@ async fn unread(server: &Fault, when_blocked: &str) -> (Gateway, Host) {
     (gateway, ann)
 }
 
+/// A gateway that has served 50 calls, and dropped the lines that it had no room for.
+async fn dropping_lines(server: &Fault) -> Gateway {
+    let (gateway, ann) = unread(server, "drop").await;
+    for _ in 0..50 {
+        ann.call("s__echo", padded()).await;
+    }
+    gateway
+}
+
 /// Reads the pipe until the gateway ends.
 fn drain(pipe: &Path) -> std::thread::JoinHandle<Vec<Value>> {
     let (mut pipe, mut text) = (std::fs::File::open(pipe).unwrap(), String::new());
@@ -114,7 +123,7 @@ async fn a_blocked_log_stops_calls_until_it_drains_and_loses_no_line() {
     assert_contains(text_of(&refusal), "`audit.buffer` is full");
     until("the gauge", async || {
         attempt().await;
-        metric(&gateway, "portico_audit_blocked", &[]).await == 1.0
+        gateway.metric("portico_audit_blocked", &[]).await == 1.0
     })
     .await;
     let reader = drain(&gateway.path("pipe"));
@@ -128,11 +137,8 @@ async fn a_blocked_log_stops_calls_until_it_drains_and_loses_no_line() {
 #[tokio::test]
 async fn dropped_lines_are_counted_in_the_log_itself() {
     let server = Fault::stdio(json!({}));
-    let (gateway, ann) = unread(&server, "drop").await;
-    for _ in 0..50 {
-        ann.call("s__echo", padded()).await;
-    }
-    assert!(metric(&gateway, "portico_audit_dropped_total", &[]).await > 0.0);
+    let gateway = dropping_lines(&server).await;
+    assert!(gateway.metric("portico_audit_dropped_total", &[]).await > 0.0);
     let reader = drain(&gateway.path("pipe"));
     assert_contains(gateway.stop().await.stderr, "lines are being dropped");
     let lines = reader.join().unwrap();
@@ -144,9 +150,6 @@ async fn dropped_lines_are_counted_in_the_log_itself() {
 #[tokio::test]
 async fn a_blocked_log_does_not_prevent_the_stop_and_says_what_is_lost() {
     let server = Fault::stdio(json!({}));
-    let (gateway, ann) = unread(&server, "drop").await;
-    for _ in 0..50 {
-        ann.call("s__echo", padded()).await;
-    }
+    let gateway = dropping_lines(&server).await;
     assert_contains(gateway.stop().await.stderr, "stopping with audit lines that could not be written");
 }

@@ -7,7 +7,6 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
-use super::certs::{Authority, connect};
 use super::{cluster, file};
 use crate::harness::*;
 
@@ -20,29 +19,30 @@ async fn call_over(stream: TlsStream<TcpStream>, origin: &str) -> String {
 
 #[tokio::test]
 async fn both_http_versions_are_served_and_a_new_certificate_needs_no_restart() {
-    let (server, old, new, gateway) = (Fault::stdio(json!({})), Authority::new(), Authority::new(), Gateway::default());
+    let (server, old, new, gateway) =
+        (Fault::stdio(json!({})), Authority::default(), Authority::default(), Gateway::default());
     let (port, origin) = (gateway.port, format!("https://127.0.0.1:{}", gateway.port));
-    let (cert, key) = old.issue("127.0.0.1");
+    let (cert, key) = old.issue(&["127.0.0.1"]);
     gateway.write("cert", format!("\u{feff}{}", cert.replace('\n', "\r\n")));
     gateway.write("key", key);
     let gateway = gateway.serve(file(&server, json!({"tls": {"cert": "cert", "key": "key"}}))).await;
-    assert_eq!(call_over(connect(port, "127.0.0.1", &old.pem(), "http/1.1").await.unwrap(), &origin).await, "hi");
+    assert_eq!(call_over(connect_tls(port, "127.0.0.1", &old.pem(), "http/1.1").await.unwrap(), &origin).await, "hi");
     assert!(Request::get(&gateway.url("/mcp")).try_send().await.is_err());
 
-    let stream = connect(port, "127.0.0.1", &old.pem(), "h2").await.unwrap();
+    let stream = connect_tls(port, "127.0.0.1", &old.pem(), "h2").await.unwrap();
     assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
     let (mut early, connection) =
         hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
     tokio::spawn(connection);
 
     // Between the two writes the pair does not match, and the old one stays in use.
-    let (cert, key) = new.issue("127.0.0.1");
+    let (cert, key) = new.issue(&["127.0.0.1"]);
     gateway.write("cert", cert);
     until("the mismatch to show", async || gateway.status().await["config"]["error"].is_string()).await;
     assert_contains(gateway.status().await.to_string(), "is not the key of the first certificate");
-    connect(port, "127.0.0.1", &old.pem(), "h2").await.unwrap();
+    connect_tls(port, "127.0.0.1", &old.pem(), "h2").await.unwrap();
     gateway.write("key", key);
-    until("the new certificate", async || connect(port, "127.0.0.1", &new.pem(), "h2").await.is_ok()).await;
+    until("the new certificate", async || connect_tls(port, "127.0.0.1", &new.pem(), "h2").await.is_ok()).await;
 
     let list = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).to_string();
     let request = http::Request::post(format!("{origin}/mcp"))
@@ -54,8 +54,8 @@ async fn both_http_versions_are_served_and_a_new_certificate_needs_no_restart() 
 
 #[tokio::test]
 async fn unfit_tls_settings_stop_the_start_and_say_why() {
-    let (server, authority) = (Fault::stdio(json!({})), Authority::new());
-    let (cert, key) = authority.issue_files("127.0.0.1");
+    let (server, authority) = (Fault::stdio(json!({})), Authority::default());
+    let (cert, key) = authority.issue_files(&["127.0.0.1"]);
     for (tls, cause) in [
         (json!({"cert": key, "key": key}), "`cert` holds no readable certificate"),
         (json!({"cert": cert, "key": cert}), "`key` holds no unencrypted private key"),
@@ -85,8 +85,8 @@ impl Pebble {
         let dns = Process::spawn(dns.args(["-http01=", "-https01=", "-tlsalpn01=", "-defaultIPv6="]));
         wait_for_port(&dns, dns_management).await;
 
-        let authority = Authority::new();
-        let (cert, key) = authority.issue_files("127.0.0.1");
+        let authority = Authority::default();
+        let (cert, key) = authority.issue_files(&["127.0.0.1"]);
         let config = json!({"pebble": {
             "listenAddress": address(port), "managementListenAddress": address(management),
             "certificate": cert, "privateKey": key, "httpPort": free_port(), "tlsPort": validation_port,
@@ -99,7 +99,7 @@ impl Pebble {
         wait_for_port(&process, port).await;
         wait_for_port(&process, management).await;
 
-        let stream = connect(management, "127.0.0.1", &authority.pem(), "http/1.1").await.unwrap();
+        let stream = connect_tls(management, "127.0.0.1", &authority.pem(), "http/1.1").await.unwrap();
         let root = Request::get(&format!("https://{}/roots/0", address(management))).send_over(stream);
         let root = root.await.unwrap().text().await;
         let directory = format!("https://{}/dir", address(port));
@@ -111,7 +111,7 @@ impl Pebble {
     /// Waits until the gateway shows a valid certificate from this authority.
     async fn certificate_of(&self, gateway: &Gateway) -> CertificateDer<'static> {
         let stream =
-            eventually("a certificate", async || connect(gateway.port, DOMAIN, &self.root, "h2").await.ok()).await;
+            eventually("a certificate", async || connect_tls(gateway.port, DOMAIN, &self.root, "h2").await.ok()).await;
         stream.get_ref().1.peer_certificates().unwrap()[0].clone()
     }
 
@@ -126,7 +126,7 @@ async fn a_certificate_is_obtained_by_acme_and_kept_across_a_crash() {
     let pebble = Pebble::start(gateway.port, 86_400).await;
     let mut gateway = gateway.serve(file(&server, pebble.settings.clone())).await;
     let first = pebble.certificate_of(&gateway).await;
-    let stream = connect(gateway.port, DOMAIN, &pebble.root, "http/1.1").await.unwrap();
+    let stream = connect_tls(gateway.port, DOMAIN, &pebble.root, "http/1.1").await.unwrap();
     assert_eq!(call_over(stream, &format!("https://{DOMAIN}")).await, "hi");
     gateway.process().wait_for("got a certificate").await;
     gateway.kill().await;

@@ -1,7 +1,6 @@
 //! TLS, stores and telemetry.
 
 mod audit;
-mod certs;
 mod listener;
 mod otlp;
 mod outbound;
@@ -24,18 +23,10 @@ fn two_tenants(rate_limits: Value) -> Value {
 }
 
 fn cluster(redis: &Redis, secret: char) -> Value {
-    json!({"cluster": {"redis": redis.url(), "secret": secret.to_string().repeat(32), "listen": "127.0.0.1:0"}})
+    json!({"cluster": redis.cluster(json!({"secret": secret.to_string().repeat(32)}))})
 }
 
 /// Whether a call was served, rather than refused or failed.
 async fn is_served(host: &Host) -> bool {
     host.call_request("s__echo", json!({"text": "hi"})).send().await.result().await["isError"] != true
-}
-
-/// The sum of the series of a metric whose labels hold `labels`.
-async fn metric(gateway: &Gateway, name: &str, labels: &[&str]) -> f64 {
-    let text = gateway.admin("/metrics").send().await.text().await;
-    let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
-    let series = series.filter(|line| labels.iter().all(|label| line.contains(label)));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{file, is_served, metric, two_tenants};
+use super::{file, is_served, two_tenants};
 use crate::harness::*;
 
 const TRACE: &str = "000102030405060708090a0b0c0d0e0f";
@@ -19,30 +19,26 @@ impl Collector {
     }
 
     /// Every item so far of `Spans`, `Metrics` or `Logs`, with its `resource` and `authorization` added.
-    fn items(&self, signal: &str, list: &str) -> Vec<Value> {
-        let mut items = Vec::new();
+    fn received(&self, signal: &str, list: &str) -> Vec<Value> {
+        let mut received = Vec::new();
         for request in self.0.stdout().lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-            for resource in each(&request[format!("resource{signal}")]) {
+            for resource in items(&request[format!("resource{signal}")]) {
                 let more =
                     json!({"resource": attributes(&resource["resource"]), "authorization": request["authorization"]});
-                let found = each(&resource[format!("scope{signal}")]).flat_map(|scope| each(&scope[list]));
-                items.extend(found.map(|item| merged(item.clone(), more.clone())));
+                let found = items(&resource[format!("scope{signal}")]).flat_map(|scope| items(&scope[list]));
+                received.extend(found.map(|item| merged(item.clone(), more.clone())));
             }
         }
-        items
+        received
     }
 
     async fn wait_for(&self, signal: &str, list: &str, matches: impl Fn(&Value) -> bool) -> Value {
-        eventually(signal, async || self.items(signal, list).into_iter().find(&matches)).await
+        eventually(signal, async || self.received(signal, list).into_iter().find(&matches)).await
     }
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn attributes(item: &Value) -> Value {
-    each(&item["attributes"])
+    items(&item["attributes"])
         .map(|pair| (pair["key"].as_str().unwrap(), pair["value"]["stringValue"].clone()))
         .collect()
 }
@@ -118,7 +114,7 @@ async fn the_standard_variables_apply_and_the_stop_sends_what_is_left() {
     let durations =
         collector.wait_for("Metrics", "metrics", |metric| metric["name"] == "mcp.server.operation.duration").await;
     let point =
-        each(&durations["histogram"]["dataPoints"]).find(|point| attributes(point)["gen_ai.tool.name"] == "echo");
+        items(&durations["histogram"]["dataPoints"]).find(|point| attributes(point)["gen_ai.tool.name"] == "echo");
     assert_eq!((&durations["unit"], &point.unwrap()["count"]), (&json!("s"), &json!("1")));
     collector.wait_for("Metrics", "metrics", |metric| metric["name"] == "portico.calls").await;
 
@@ -135,7 +131,7 @@ async fn a_collector_that_never_answers_holds_up_no_call_and_no_stop() {
     for _ in 0..100 {
         assert!(is_served(&ann).await);
     }
-    until("the metrics", async || metric(&gateway, DURATIONS, &["tools/call"]).await == 100.0).await;
+    until("the metrics", async || gateway.metric(DURATIONS, &["tools/call"]).await == 100.0).await;
     assert!(gateway.stop().await.status.success());
 }
 
@@ -177,10 +173,10 @@ async fn no_label_holds_what_a_caller_made_up() {
     assert_eq!((is_served(&ann).await, is_served(&ann).await), (true, false));
     for outcome in ["ok", "rate_limited"] {
         let labels = ["gen_ai_tool_name=\"echo\"", "portico_server=\"s\"", &format!("portico_outcome=\"{outcome}\"")];
-        until(outcome, async || metric(&gateway, DURATIONS, &labels).await == 1.0).await;
+        until(outcome, async || gateway.metric(DURATIONS, &labels).await == 1.0).await;
     }
-    assert_eq!(metric(&gateway, "portico_calls_total", &["acme", "refused"]).await, 11.0);
-    assert_eq!(metric(&gateway, "portico_server_up", &["\"s\""]).await, 1.0);
+    assert_eq!(gateway.metric("portico_calls_total", &["acme", "refused"]).await, 11.0);
+    assert_eq!(gateway.metric("portico_server_up", &["\"s\""]).await, 1.0);
     let text = gateway.admin("/metrics").send().await.text().await;
     assert!(!text.contains("invented") && !text.contains("\"7777"), "{text}");
     let scraped = std::fs::File::open(gateway.write("scraped", text)).unwrap();

@@ -3,7 +3,6 @@
 use futures_util::future::join_all;
 use tempfile::TempDir;
 
-use super::certs::Authority;
 use crate::harness::*;
 
 /// Leads to this machine without being a loopback name, for which no proxy is ever used.
@@ -11,7 +10,7 @@ const NOT_LOOPBACK: &str = "0.0.0.0";
 
 /// nginx in front of `server`, with a certificate for `host`. It reports how each request came.
 async fn https(server: &Fault, authority: &Authority, host: &str, listen: &str, directives: &str) -> (Nginx, String) {
-    let (port, (cert, key), target) = (free_port(), authority.issue_files(host), server.url());
+    let (port, (cert, key), target) = (free_port(), authority.issue_files(&[host]), server.url());
     let block = format!(
         "server {{ listen 127.0.0.1:{port} ssl {listen}; ssl_certificate {cert}; ssl_certificate_key {key}; {directives}
            location / {{ proxy_pass {target}; proxy_buffering off; proxy_set_header X-Via \"$server_protocol $connection\"; }} }}"
@@ -31,8 +30,8 @@ async fn last_error(gateway: &Gateway, server: &str) -> String {
 
 #[tokio::test]
 async fn a_private_ca_and_a_client_certificate_are_used_and_needed() {
-    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::new());
-    let (ca, (cert, key)) = (authority.path("ca"), authority.issue_files("client"));
+    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::default());
+    let (ca, (cert, key)) = (authority.path("ca"), authority.issue_files(&["client"]));
     let verify = format!("ssl_verify_client on; ssl_client_certificate {ca};");
     let (_nginx, url) = https(&server, &authority, "127.0.0.1", "", &verify).await;
     let tls = json!({"ca": ca, "cert": cert, "key": key});
@@ -52,7 +51,7 @@ async fn a_private_ca_and_a_client_certificate_are_used_and_needed() {
 
 #[tokio::test]
 async fn http2_is_multiplexed_and_loses_no_call_when_the_server_retires_a_connection() {
-    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::new());
+    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::default());
     let (_nginx, url) = https(&server, &authority, "127.0.0.1", "http2", "keepalive_requests 25;").await;
     let system_roots = Gateway::default().env("SSL_CERT_FILE", authority.path("ca"));
     let (_gateway, ann) = serve(system_roots, json!({"s": {"url": url}})).await;
@@ -68,7 +67,7 @@ async fn http2_is_multiplexed_and_loses_no_call_when_the_server_retires_a_connec
 
 #[tokio::test]
 async fn calls_beyond_the_stream_limit_of_http2_do_not_wait() {
-    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::new());
+    let (server, authority) = (Fault::http(json!({"era": "modern"})).await, Authority::default());
     let (_nginx, url) = https(&server, &authority, "127.0.0.1", "http2", "http2_max_concurrent_streams 3;").await;
     let (_gateway, ann) =
         serve(Gateway::default(), json!({"s": {"url": url, "tls": {"ca": authority.path("ca")}}})).await;
@@ -83,7 +82,7 @@ async fn calls_beyond_the_stream_limit_of_http2_do_not_wait() {
 #[tokio::test]
 async fn the_proxy_variables_are_followed_except_for_loopback_and_no_proxy() {
     let (server, authority, folder) =
-        (Fault::http(json!({"era": "modern"})).await, Authority::new(), TempDir::new().unwrap());
+        (Fault::http(json!({"era": "modern"})).await, Authority::default(), TempDir::new().unwrap());
     let (_nginx, secure) = https(&server, &authority, NOT_LOOPBACK, "", "").await;
     let (port, settings) = (free_port(), folder.path().join("proxy.conf"));
     std::fs::write(&settings, format!("Port {port}\nListen 127.0.0.1\nBasicAuth ann hunter2\n")).unwrap();

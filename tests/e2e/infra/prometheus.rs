@@ -45,8 +45,7 @@ impl Prometheus {
 /// Every string under `key`, at any depth.
 fn strings_under(key: &str, value: &Value) -> Vec<String> {
     let own = value[key].as_str().map(String::from);
-    let children =
-        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|fields| fields.values()));
+    let children = items(value).chain(value.as_object().into_iter().flat_map(|fields| fields.values()));
     own.into_iter().chain(children.flat_map(|child| strings_under(key, child))).collect()
 }
 

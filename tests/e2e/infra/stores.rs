@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{cluster, file, is_served, metric, two_tenants};
+use super::{cluster, file, is_served, two_tenants};
 use crate::harness::*;
 
 /// How many of `calls` at once, spread over `hosts`, are served.
@@ -86,7 +86,7 @@ async fn calls_go_on_while_redis_hangs_or_is_down_and_count_afterwards() {
     assert_eq!(served(&ann, 2).await, 2);
     redis.kill();
     assert_eq!(served(&ann, 4).await, 4);
-    assert_eq!(metric(&gateways[0], "portico_store_up", &[]).await, 0.0);
+    assert_eq!(gateways[0].metric("portico_store_up", &[]).await, 0.0);
 
     redis.resume().await;
     until("the calls to be reported", async || {

@@ -6,9 +6,7 @@ use super::{cluster, file, is_served, two_tenants};
 use crate::harness::*;
 
 async fn report(gateway: &Gateway, arguments: &[&str]) -> String {
-    let mut command = portico();
-    command.args(["usage", "--config"]).arg(gateway.path(Gateway::FILE)).arg("--state-dir").arg(gateway.path("state"));
-    run_ok(command.args(arguments)).await
+    run_ok(gateway.command("usage").args(arguments)).await
 }
 
 async fn rows(gateway: &Gateway, arguments: &[&str]) -> Vec<Value> {

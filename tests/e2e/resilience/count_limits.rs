@@ -43,7 +43,7 @@ async fn processes() {
     let server = Fault::stdio(json!({}));
     let (_gateway, hosts) = limited(server.entry(), json!({"processes": 4})).await;
     fill_and_overflow(&server, &hosts[..4], &hosts[4..], "limits.processes").await;
-    assert_eq!(server.starts().into_iter().filter(|pid| is_running(*pid)).count(), 4);
+    assert_eq!(server.running().len(), 4);
 }
 
 #[tokio::test]

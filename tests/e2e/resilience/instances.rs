@@ -3,10 +3,6 @@
 use super::{MIB, recovered, start_call};
 use crate::harness::*;
 
-fn running(server: &Fault) -> Vec<u32> {
-    server.starts().into_iter().filter(|pid| is_running(*pid)).collect()
-}
-
 #[tokio::test]
 async fn sessions_that_are_never_deleted_pile_up_nothing() {
     let server = Fault::stdio(json!({}));
@@ -61,7 +57,7 @@ async fn many_first_calls_share_one_start_and_a_removed_server_leaves_no_process
     for mut call in calls {
         assert_ne!(call.result().await["isError"], true, "a call that was accepted must finish");
     }
-    until("the removed server's processes to end", async || running(&server).is_empty()).await;
+    until("the removed server's processes to end", async || server.running().is_empty()).await;
     assert_eq!((server.starts().len(), server.calls().len()), (2, 1 + CALLS));
     assert_eq!(ann.tool_names().await, ["other__echo"]);
 }
@@ -81,13 +77,13 @@ async fn an_idle_instance_stops_but_not_one_with_a_call_or_subscription_open() {
     let idle = eve.pid("a__echo").await;
 
     until("the idle process to end", async || !is_running(idle)).await;
-    assert_eq!(running(&server), [calling, subscribed]);
+    assert_eq!(server.running(), [calling, subscribed]);
     assert!(server.events("eof").iter().any(|event| event["pid"] == idle), "it must be stopped through its stdin");
 
     server.open_gate("end");
     assert_ne!(call.await.unwrap()["isError"], true);
     drop(stream);
-    until("the others to end", async || running(&server).is_empty()).await;
+    until("the others to end", async || server.running().is_empty()).await;
     assert_eq!(eve.tool_names().await, ["a__echo"]);
     assert_ne!(eve.pid("a__echo").await, idle);
 }
@@ -133,7 +129,7 @@ async fn eviction_takes_the_requesters_own_tenant_first_and_tells_the_user() {
     let (other_tenants, colleagues) = (hosts[0].pid("a__echo").await, hosts[1].pid("a__echo").await);
     let newcomers = hosts[2].pid("a__echo").await;
     assert!(!is_running(colleagues));
-    assert_eq!(running(&server), [other_tenants, newcomers]);
+    assert_eq!(server.running(), [other_tenants, newcomers]);
 
     assert_contains(text_of(&hosts[1].call("a__echo", json!({})).await), "to make room");
     assert_eq!(text_of(&hosts[1].call("a__echo", json!({})).await), "");
@@ -153,9 +149,9 @@ async fn another_tenants_instance_is_evicted_only_above_its_share() {
         server.wait_for("tools/call", 5 + busy).await;
     }
     assert_contains(hosts[6].call_error("a__echo", json!({})).await, "limits.processes");
-    assert_eq!(running(&server)[..2], pids[2..], "the longest idle go first");
+    assert_eq!(server.running()[..2], pids[2..], "the longest idle go first");
 
     server.open_gate("end");
     recovered(&hosts[6], "a__echo").await;
-    assert_eq!(running(&server)[..2], pids[2..]);
+    assert_eq!(server.running()[..2], pids[2..]);
 }

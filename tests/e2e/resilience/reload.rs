@@ -40,10 +40,7 @@ async fn reloads_under_load_fail_no_request_and_keep_unchanged_instances() {
         done.store(true, Ordering::Relaxed);
     };
     join(join_all(load), reloads).await;
-    until("replaced processes to end", async || {
-        changing.starts().into_iter().filter(|pid| is_running(*pid)).count() <= 3
-    })
-    .await;
+    until("replaced processes to end", async || changing.running().len() <= 3).await;
 }
 
 #[tokio::test]

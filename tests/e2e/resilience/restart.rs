@@ -67,7 +67,7 @@ async fn a_drain_fails_readiness_finishes_calls_ends_streams_and_stops_children(
         2
     );
     assert_eq!(stdio.events("eof").len(), stdio.starts().len());
-    assert!(!stdio.starts().into_iter().any(is_running));
+    assert!(stdio.running().is_empty());
     assert_eq!(http.events("DELETE").len(), http.received("initialize").len());
 }
 
@@ -85,7 +85,7 @@ async fn a_drain_ends_at_its_deadline_and_answers_the_calls_that_it_cuts() {
     assert!(gateway.stop().await.status.success());
     assert_contains(text_of(&call.await.unwrap()), "may have run");
     assert_eq!(gateway.audit().iter().filter(|line| line["method"] == "tools/call").count(), 1);
-    assert!(!server.starts().into_iter().any(is_running));
+    assert!(server.running().is_empty());
 }
 
 #[tokio::test]

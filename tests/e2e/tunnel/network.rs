@@ -27,8 +27,7 @@ async fn an_official_client_uses_real_servers_in_a_closed_namespace_before_and_a
     );
     let mut nginx = Nginx::start(port, &front).await;
 
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let temporary = Nginx::temporary_paths();
     let relay = format!(
         "daemon off; master_process off; user root; pid relay.pid; events {{}} http {{ access_log off; {temporary}
            server {{ listen 127.0.0.1:8080; location / {{ proxy_pass http://unix:{socket}; {UPGRADE} }} }} }}"
@@ -53,7 +52,8 @@ async fn an_official_client_uses_real_servers_in_a_closed_namespace_before_and_a
         }
         let tools = ["everything__trigger-elicitation-request".to_owned(), "files__read_text_file".to_owned()];
         until("the tools", async || {
-            Some(host.tool_names().await).is_some_and(|names| tools.iter().all(|tool| names.contains(tool)))
+            let names = host.tool_names().await;
+            tools.iter().all(|tool| names.contains(tool))
         })
         .await;
         assert_eq!(text_of(&host.call("everything__echo", json!({"message": "hi"})).await), "Echo: hi");
@@ -78,9 +78,7 @@ async fn a_host_that_does_not_read_its_large_result_holds_up_no_other_call() {
     let host = gateway.host(Era::Modern).await;
     until("its tools", async || host.tool_names().await == ["a__echo"]).await;
     let flood = json!({"progress": 40, "text": "x".repeat(1 << 19)});
-    let mut message = host.call_message("a__echo", flood);
-    message["params"]["_meta"]["progressToken"] = 1.into();
-    let mut stalled = host.post(&message).send().await;
+    let mut stalled = host.call_request("a__echo", flood).send().await;
     for _ in 0..20 {
         assert_eq!(text_of(&host.call("a__echo", json!({"text": "small"})).await), "small");
     }

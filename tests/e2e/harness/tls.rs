@@ -15,8 +15,8 @@ pub struct Authority {
     folder: TempDir,
 }
 
-impl Authority {
-    pub fn new() -> Self {
+impl Default for Authority {
+    fn default() -> Self {
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name.push(DnType::CommonName, "test CA");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -25,7 +25,9 @@ impl Authority {
         std::fs::write(authority.path("ca"), authority.pem()).unwrap();
         authority
     }
+}
 
+impl Authority {
     pub fn pem(&self) -> String {
         self.issuer.pem()
     }
@@ -36,24 +38,25 @@ impl Authority {
     }
 
     /// A certificate and its key, in PEM.
-    pub fn issue(&self, host: &str) -> (String, String) {
+    pub fn issue(&self, hosts: &[&str]) -> (String, String) {
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([host.into()]).unwrap().signed_by(&key, &self.issuer).unwrap();
+        let names: Vec<_> = hosts.iter().map(|host| host.to_string()).collect();
+        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &self.issuer).unwrap();
         (certificate.pem(), key.serialize_pem())
     }
 
     /// The paths of a certificate and its key.
-    pub fn issue_files(&self, host: &str) -> (String, String) {
-        let (contents, paths) =
-            (self.issue(host), (self.path(&format!("{host}.crt")), self.path(&format!("{host}.key"))));
-        std::fs::write(&paths.0, contents.0).unwrap();
-        std::fs::write(&paths.1, contents.1).unwrap();
-        paths
+    pub fn issue_files(&self, hosts: &[&str]) -> (String, String) {
+        let (certificate, key) = self.issue(hosts);
+        let [certificate_path, key_path] = ["crt", "key"].map(|ending| self.path(&format!("{}.{ending}", hosts[0])));
+        std::fs::write(&certificate_path, certificate).unwrap();
+        std::fs::write(&key_path, key).unwrap();
+        (certificate_path, key_path)
     }
 }
 
 /// Shakes hands with a loopback port as if it were `host`, trusting only `root`.
-pub async fn connect(port: u16, host: &str, root: &str, protocol: &str) -> std::io::Result<TlsStream<TcpStream>> {
+pub async fn connect_tls(port: u16, host: &str, root: &str, protocol: &str) -> std::io::Result<TlsStream<TcpStream>> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(root.as_bytes()).unwrap()).unwrap();
     let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
