@@ -98,7 +98,7 @@ impl Visit {
     }
 
     async fn page(&self, mut failure: Option<Failure>) -> Response {
-        let (server, identity) = (&self.server, &self.caller().identity);
+        let server = &self.server;
         let account = match server.account(self.caller()).await {
             Ok(Some(Account { since: None, .. })) => {
                 return pages::notice(
@@ -116,7 +116,7 @@ impl Visit {
         };
         let page = ConnectPage {
             server: server.name(),
-            user: identity.claim("email").and_then(|email| email.as_str()).unwrap_or(&identity.subject),
+            user: self.caller().identity.display_name(),
             csrf: &self.browser.csrf,
             account,
             prospect,

@@ -7,7 +7,6 @@ use http::header::{self, HeaderValue};
 
 use super::Refusal;
 
-pub(super) const STYLESHEET_PATH: &str = "/assets/portico.css";
 const POLICY: &str =
     "default-src 'none'; style-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
 
@@ -41,6 +40,10 @@ pub fn redirect(location: &str) -> Response {
     private((StatusCode::SEE_OTHER, [(header::LOCATION, location)]).into_response())
 }
 
+pub fn stylesheet(css: &'static str) -> Response {
+    ([(header::CONTENT_TYPE, "text/css; charset=utf-8"), (header::CACHE_CONTROL, "max-age=300")], css).into_response()
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let (status, title) = match &self {
@@ -53,11 +56,6 @@ impl IntoResponse for Refusal {
         };
         notice(status, title, &self.failure().message)
     }
-}
-
-pub(super) async fn stylesheet() -> impl IntoResponse {
-    let headers = [(header::CONTENT_TYPE, "text/css; charset=utf-8"), (header::CACHE_CONTROL, "max-age=300")];
-    (headers, include_str!("../../templates/portico.css"))
 }
 
 fn send(status: StatusCode, page: &impl Template, policy: &str) -> Response {

@@ -62,6 +62,10 @@ pub fn groups_overage(identity: &Identity) -> Option<&'static str> {
     )
 }
 
+pub fn person_of(identity: &Identity) -> Digest {
+    person(&identity.source, &identity.subject)
+}
+
 /// Names a user whatever tenant their claims put them in today.
 pub fn person(source: &Source, subject: &str) -> Digest {
     let (kind, scope) = match source {

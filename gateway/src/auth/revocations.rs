@@ -53,8 +53,7 @@ pub struct Marks {
 
 impl Marks {
     pub fn new(caller: &Caller, grant: Option<Digest>, issued: Option<u64>) -> Self {
-        let person = proof::person(&caller.identity.source, &caller.identity.subject);
-        Self { person, tenant: caller.tenant_id, grant, issued }
+        Self { person: proof::person_of(&caller.identity), tenant: caller.tenant_id, grant, issued }
     }
 }
 

@@ -14,12 +14,13 @@ use super::{Auth, pages, resource, session};
 use crate::identity::{Signer, unix_now};
 
 const MAX_BODY: usize = 64 * 1024;
+const STYLES: &str = include_str!("../../templates/portico.css");
 
 impl Auth {
     /// Build it once for each snapshot. Requests should carry the client's `IpAddr` as an extension.
     pub fn router(&self) -> Router {
         let mut api = Router::new().route(Signer::JWKS_PATH, get(jwks));
-        let mut browser = Router::new().route(pages::STYLESHEET_PATH, get(pages::stylesheet));
+        let mut browser = Router::new().route("/assets/portico.css", get(async || pages::stylesheet(STYLES)));
         if !self.settings().is_none() {
             for suffix in ["", "/", "/{*path}"] {
                 api = api.route(&format!("{}{suffix}", resource::METADATA_PATH), get(resource::metadata));

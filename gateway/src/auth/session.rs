@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::body::Bytes;
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use url::form_urlencoded;
 use super::pages::{self, Notice};
 use super::proof::Proof;
 use super::server::grants::{Grant, GrantId, SESSION_LIFETIME};
-use super::server::params::{Address, Params};
+use super::server::params::{Address, Params, Query};
 use super::server::sign_in::{Purpose, SIGN_IN_PATH};
 use super::{Auth, Authenticated, Refusal, cookies};
 use crate::identity::{Digest, random_token};
@@ -77,12 +77,7 @@ impl Auth {
     }
 }
 
-pub async fn begin(
-    State(auth): State<Auth>,
-    headers: HeaderMap,
-    RawQuery(query): RawQuery,
-) -> Result<Response, Refusal> {
-    let params = Params::parse(query.unwrap_or_default().as_bytes()).map_err(Refusal::Invalid)?;
+pub async fn begin(State(auth): State<Auth>, headers: HeaderMap, Query(params): Query) -> Result<Response, Refusal> {
     let return_to = params.get("return_to").filter(|path| is_own_path(path));
     let return_to = return_to.ok_or_else(|| Refusal::invalid("`return_to` must be a path on this gateway"))?;
     auth.begin_sign_in(&headers, Purpose::Session { return_to: return_to.into() }).await

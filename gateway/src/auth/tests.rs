@@ -103,7 +103,7 @@ async fn a_user_sees_and_withdraws_only_their_own_approvals() {
     let [ann, bob] = [&ann.access.caller, &bob.access.caller];
     assert!(fixture.auth.approvals(bob).await.unwrap().is_empty());
     let [approval] = &fixture.auth.approvals(ann).await.unwrap()[..] else { panic!("Ann approved one client") };
-    assert_eq!((&*approval.client_id, &*approval.resource), ("app", "/mcp"));
+    assert_eq!((&*approval.client_name, &*approval.resource), ("app", "/mcp"));
 
     fixture.auth.revoke_approval(bob, approval.id, None).await.unwrap();
     assert!(fixture.authenticate(&token).await.is_ok());

@@ -10,11 +10,10 @@ use super::{Auth, Refusal, jwt, proof};
 use crate::identity::{Caller, Digest, Source, unix_now};
 use crate::process::Folders;
 use crate::store::{self, Store};
+use crate::upstream::Account;
 
 const SPACE: &str = "users";
 const RECORDS: &str = "v1/";
-/// Where users' own credentials for servers are kept, under `TENANT_ID/USER_ID/`.
-const CREDENTIALS: &str = "credentials";
 const DAY: u64 = 24 * 3600;
 
 /// A user within one tenant. The record lasts until it is erased, as their folders do.
@@ -130,11 +129,8 @@ pub async fn revoke(store: &Store, folders: &Folders, target: Target<'_>, action
 }
 
 async fn erase(store: &Store, record: &Record, users: Vec<User>) -> Result<(), store::Error> {
-    for (tenant, user) in &record.erase {
-        let prefix = user.map_or_else(|| format!("{tenant}/"), |user| format!("{tenant}/{user}/"));
-        for (key, _) in store.list(CREDENTIALS, &prefix).await? {
-            store.delete(CREDENTIALS, &key).await?;
-        }
+    for &(tenant, user) in &record.erase {
+        Account::erase_all(store, tenant, user).await?;
     }
     // The subject stays, or the block could be neither named nor lifted.
     for user in users {

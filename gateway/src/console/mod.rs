@@ -18,14 +18,14 @@ mod visitor;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::header;
-use axum::response::IntoResponse;
 use axum::routing::{get, post};
 
 pub use self::explain::identity_from_claims;
 use crate::auth::{Auth, pages};
 use crate::dispatch::Dispatcher;
 use crate::policy::Policy;
+
+const STYLES: &str = include_str!("../../templates/console/console.css");
 
 /// One snapshot's parts.
 #[derive(Clone)]
@@ -54,12 +54,7 @@ pub fn router(auth: &Auth, policy: &Arc<Policy>, dispatcher: &Arc<Dispatcher>) -
         .route("/console/users/cut-off", post(users::cut_off))
         .route("/console/users/restore", post(users::restore))
         .route("/console/explain", get(explain::page).post(explain::run))
-        .route("/assets/console.css", get(stylesheet))
+        .route("/assets/console.css", get(async || pages::stylesheet(STYLES)))
         .with_state(Console { auth: auth.clone(), policy: policy.clone(), dispatcher: dispatcher.clone() })
         .merge(registry)
-}
-
-async fn stylesheet() -> impl IntoResponse {
-    let headers = [(header::CONTENT_TYPE, "text/css; charset=utf-8"), (header::CACHE_CONTROL, "max-age=300")];
-    (headers, include_str!("../../templates/console/console.css"))
 }

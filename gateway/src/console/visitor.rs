@@ -97,12 +97,6 @@ impl Visitor {
         Requester { caller: Some(self.access().caller.clone()), host: Arc::new(host), session: None }
     }
 
-    /// The email address where there is one, since a subject is often a number.
-    pub fn name(&self) -> &str {
-        let identity = &self.caller().identity;
-        identity.claim("email").and_then(|email| email.as_str()).unwrap_or(&identity.subject)
-    }
-
     pub fn is_signed_in(&self) -> bool {
         self.caller().identity.source != Source::Anonymous
     }

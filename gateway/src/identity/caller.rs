@@ -37,14 +37,11 @@ impl Identity {
     pub fn claim(&self, name: &str) -> Option<&serde_json::Value> {
         find_claim(&self.claims, name)
     }
-}
 
-/// Names may hold dots themselves (Auth0 uses URLs), so the longest name wins at each level.
-fn find_claim<'a>(claims: &'a Claims, path: &str) -> Option<&'a serde_json::Value> {
-    claims.get(path).or_else(|| {
-        path.rmatch_indices('.')
-            .find_map(|(dot, _)| find_claim(claims.get(&path[..dot])?.as_object()?, &path[dot + 1..]))
-    })
+    /// The email address where there is one, since a subject is often a number.
+    pub fn display_name(&self) -> &str {
+        self.claim("email").and_then(|email| email.as_str()).unwrap_or(&self.subject)
+    }
 }
 
 /// An identity within a tenant.
@@ -73,4 +70,12 @@ impl Caller {
             Digest::of(&[tenant_id.as_ref(), kind.as_bytes(), issuer.as_bytes(), identity.subject.as_bytes()]);
         Self { identity, tenant, tenant_id, user_id, token: OnceLock::new() }
     }
+}
+
+/// Names may hold dots themselves (Auth0 uses URLs), so the longest name wins at each level.
+fn find_claim<'a>(claims: &'a Claims, path: &str) -> Option<&'a serde_json::Value> {
+    claims.get(path).or_else(|| {
+        path.rmatch_indices('.')
+            .find_map(|(dot, _)| find_claim(claims.get(&path[..dot])?.as_object()?, &path[dot + 1..]))
+    })
 }

@@ -1,6 +1,6 @@
 //! The authorization endpoint: checks what a client asks for, and sends the answer back to it.
 
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::response::Response;
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use url::Url;
 use super::clients::{Client, Origin};
 use super::error::OAuthError;
 use super::grants::Approved;
-use super::params::Params;
+use super::params::{Params, Query};
 use super::redirect;
 use super::sign_in::Purpose;
 use crate::auth::pages::{self, Notice};
@@ -31,9 +31,8 @@ pub struct Request {
 pub async fn authorize(
     State(auth): State<Auth>,
     headers: HeaderMap,
-    RawQuery(query): RawQuery,
+    Query(params): Query,
 ) -> Result<Response, Refusal> {
-    let params = Params::parse(query.unwrap_or_default().as_bytes()).map_err(Refusal::Invalid)?;
     let id = params.get("client_id").ok_or_else(|| Refusal::invalid("the request has no `client_id`"))?;
     let client = auth.client(id).await?;
     let redirect_uri = match (params.get("redirect_uri"), client.redirect_uris.as_slice()) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::access::Holder;
-use crate::auth::proof::{self, Proof};
+use crate::auth::proof::{Proof, person_of};
 use crate::auth::revocations::{self, Record};
 use crate::auth::{Auth, Authenticated, Refusal};
 use crate::config::Login;
@@ -59,7 +59,6 @@ pub struct Approved {
 /// A client that a user has let in.
 pub struct Approval {
     pub id: Digest,
-    pub client_id: String,
     /// As the client gave it.
     pub client_name: String,
     pub redirect_uri: String,
@@ -87,16 +86,16 @@ impl Auth {
     /// The clients that the user has approved, most recently renewed first.
     pub async fn approvals(&self, user: &Caller) -> Result<Vec<Approval>, Refusal> {
         let approval = |grant: Grant| {
-            let Approved { id: client_id, name: client_name, redirect_uri, resource } = grant.client?;
+            let Approved { name: client_name, redirect_uri, resource, .. } = grant.client?;
             let Grant { id: GrantId { id, .. }, scope, created, checked: last_renewed, .. } = grant;
-            Some(Approval { id, client_id, client_name, redirect_uri, resource, scope, created, last_renewed })
+            Some(Approval { id, client_name, redirect_uri, resource, scope, created, last_renewed })
         };
-        Ok(list(&self.0.store, person(user)).await?.into_iter().filter_map(approval).collect())
+        Ok(list(&self.0.store, person_of(&user.identity)).await?.into_iter().filter_map(approval).collect())
     }
 
     /// Ends one of the user's approvals, with all its tokens.
     pub async fn revoke_approval(&self, user: &Caller, id: Digest, address: Option<IpAddr>) -> Result<(), Refusal> {
-        self.end_grant(GrantId { person: person(user), id }, "withdrawn by the user", address).await
+        self.end_grant(GrantId { person: person_of(&user.identity), id }, "withdrawn by the user", address).await
     }
 
     /// A grant for a holder whom policy admits. It is not stored yet.
@@ -123,7 +122,7 @@ impl Auth {
         };
         // Not `admit_grant`: someone who is cut off should hear that, not that an older sign-in was revoked.
         let user = self.admit(self.holder_proof(&grant)?)?;
-        (grant.id.person, grant.tenant_id) = (person(&user.access.caller), user.access.caller.tenant_id);
+        (grant.id.person, grant.tenant_id) = (person_of(&user.access.caller.identity), user.access.caller.tenant_id);
         let quotas = self.0.store.quotas();
         let quota = quotas.quota(grant.tenant_id, Digest::of(&[b"sign-ins", grant.id.person.as_ref()]), SIGN_INS);
         let too_many = |_| Refusal::Forbidden("this user has signed in too often; try again in a minute".into());
@@ -194,10 +193,6 @@ pub async fn forget_all(store: &Store, person: Digest, tenant: Option<Digest>) -
         store.delete(SPACE, &grant.id.key()).await?;
     }
     Ok(())
-}
-
-fn person(user: &Caller) -> Digest {
-    proof::person(&user.identity.source, &user.identity.subject)
 }
 
 async fn list(store: &Store, person: Digest) -> Result<Vec<Grant>, store::Error> {

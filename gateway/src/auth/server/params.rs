@@ -7,8 +7,13 @@ use std::net::IpAddr;
 use axum::extract::FromRequestParts;
 use http::request::Parts;
 
+use crate::auth::Refusal;
+
 /// A query or form, by OAuth's rules: an empty value is an absent one, and none may repeat.
 pub struct Params(HashMap<String, String>);
+
+/// The parameters in a browser's URL.
+pub struct Query(pub Params);
 
 /// The client's address, as the edge found it.
 pub struct Address(pub Option<IpAddr>);
@@ -31,6 +36,14 @@ impl Params {
 
     pub fn scopes(&self) -> Option<impl Iterator<Item = &str> + Clone> {
         self.get("scope").map(|scopes| scopes.split(' '))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Params::parse(parts.uri.query().unwrap_or_default().as_bytes()).map(Self).map_err(Refusal::Invalid)
     }
 }
 

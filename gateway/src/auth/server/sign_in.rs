@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::body::Bytes;
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use super::access::Holder;
 use super::authorize::{self, Request};
 use super::error::OAuthError;
 use super::oidc::Oidc;
-use super::params::{Address, Params};
+use super::params::{Address, Params, Query};
 use super::redirect;
 use crate::auth::api_keys::Keys;
 use crate::auth::{Auth, Refusal, cookies, pages};
@@ -204,9 +204,8 @@ pub async fn callback(
     State(auth): State<Auth>,
     Address(address): Address,
     headers: HeaderMap,
-    RawQuery(query): RawQuery,
+    Query(answer): Query,
 ) -> Result<Response, Refusal> {
-    let answer = Params::parse(query.unwrap_or_default().as_bytes()).map_err(Refusal::Invalid)?;
     let (login, state) = auth.0.login.as_ref().zip(answer.get("state")).ok_or_else(stale)?;
     let cookie = state_cookie(state);
     let Step { purpose, verifier, .. } = auth.open_step("provider", Some(state), auth.cookie(&headers, &cookie))?;

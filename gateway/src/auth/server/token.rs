@@ -72,8 +72,7 @@ pub async fn revoke(
         && token.client_id == client.id
         && let Ok(proof) = token.holder.proof(&auth.0.config, &auth.0.keys, None, "")
     {
-        let person = proof::person(&proof.identity.source, &proof.identity.subject);
-        auth.end_grant(GrantId { person, id: token.sid }, WHY, address).await?;
+        auth.end_grant(GrantId { person: proof::person_of(&proof.identity), id: token.sid }, WHY, address).await?;
         // A token that was traded for an assertion has no stored grant.
         auth.revoke_tokens(token.sid).await?;
     }

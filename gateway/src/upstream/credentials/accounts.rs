@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::minted::Setback;
-use super::record::{Owner, Record};
+use super::record::{Owner, Record, SPACE};
 use crate::identity::{Caller, Digest, unix_now};
+use crate::store::{self, Store};
 use crate::upstream::{Call, Greeting, Lists, Requester, Server};
 use crate::wire::{Code, Failure, Kind, Object, Raw, Reply, Revision};
 
@@ -33,6 +34,17 @@ pub struct Account {
     pub scopes: Vec<String>,
     /// The server has turned it down since, at least for some call.
     pub outgrown: bool,
+}
+
+impl Account {
+    /// Removes the stored accounts of a tenant, or of one user in it, on every server.
+    pub async fn erase_all(store: &Store, tenant: Digest, user: Option<Digest>) -> store::Result<()> {
+        let prefix = user.map_or_else(|| format!("{tenant}/"), |user| format!("{tenant}/{user}/"));
+        for (key, _) in store.list(SPACE, &prefix).await? {
+            store.delete(SPACE, &key).await?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Default)]

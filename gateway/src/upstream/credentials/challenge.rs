@@ -4,7 +4,7 @@ use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;
 
 /// Scopes come from peers, and go into records, URLs and messages.
-pub const MAX_SCOPES: usize = 100;
+const MAX_SCOPES: usize = 100;
 const LONGEST_SCOPE: usize = 256;
 
 /// The parameters of the `Bearer` challenge.

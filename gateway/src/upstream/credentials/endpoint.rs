@@ -15,7 +15,8 @@ use serde_json::Value;
 
 use super::client::{Client, ClientKind};
 use super::discovery::is_same_issuer;
-use super::{Credentials, challenge, reach, unix_ms};
+use super::{Credentials, challenge, reach};
+use crate::identity::unix_ms;
 use crate::net;
 use crate::wire::Payload;
 

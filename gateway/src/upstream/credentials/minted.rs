@@ -11,10 +11,10 @@ use serde_json::json;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
+use super::CACHED;
 use super::endpoint::{Endpoint, Life, TokenError};
-use super::{CACHED, unix_ms};
 use crate::config::CredentialKind;
-use crate::identity::{Caller, Claims, Digest, Source, random_token, unix_now};
+use crate::identity::{Caller, Claims, Digest, Source, random_token, unix_ms, unix_now};
 use crate::upstream::Server;
 use crate::wire::{Code, Failure};
 

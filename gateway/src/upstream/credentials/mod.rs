@@ -128,7 +128,3 @@ impl Server {
         &self.upstream.keeper.store
     }
 }
-
-fn unix_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-}

@@ -8,7 +8,7 @@ use crate::store;
 use crate::upstream::Server;
 use crate::wire::{Code, Failure};
 
-/// `portico revoke --erase` removes what is here under `TENANT_ID/USER_ID/`.
+/// Keys begin with `TENANT_ID/USER_ID/`, so that either can be erased whole.
 pub const SPACE: &str = "credentials";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

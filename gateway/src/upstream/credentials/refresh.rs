@@ -10,9 +10,9 @@ use super::accounts::{Known, Slot};
 use super::client::ClientKind;
 use super::endpoint::TokenError;
 use super::minted::PATIENCE_MS;
+use super::reach;
 use super::record::{Owner, Record};
-use super::{reach, unix_ms};
-use crate::identity::Caller;
+use crate::identity::{Caller, unix_ms};
 use crate::upstream::Server;
 use crate::wire::{Code, Failure};
 
