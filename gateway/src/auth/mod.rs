@@ -2,10 +2,13 @@
 
 mod api_keys;
 mod bearer;
+mod challenge;
 mod cookies;
+mod cut_off;
 mod fetch;
 mod issuer;
 mod jwt;
+mod offline;
 pub mod pages;
 mod proof;
 mod provider;
@@ -26,21 +29,25 @@ use tokio::sync::watch;
 
 pub use self::api_keys::{default_key_path, key_identity, new_key};
 pub use self::bearer::{Authenticated, Rejection};
+pub use self::cut_off::{Action, CutOff, Target, revoke};
+pub use self::offline::{identify, identity_from_claims, probe};
 pub use self::proof::groups_overage;
 pub use self::refusal::Refusal;
 pub use self::resource::endpoint_path;
-pub use self::routes::any_origin;
-pub(crate) use self::routes::deadline;
+pub use self::routes::{any_origin, deadline};
 pub use self::server::grants::Approval;
 pub use self::session::Browser;
-pub use self::users::{Action, CutOff, Target, User, revoke};
+pub use self::users::User;
 use self::{api_keys::Keys, issuer::Issuers, provider::Provider, revocations::Revocations};
 use crate::config::{self, Config};
-use crate::identity::{Digest, Identity, Sealer, Signer};
+use crate::identity::{Digest, Sealer, Signer};
 use crate::policy::Policy;
 use crate::process::Folders;
 use crate::store::Store;
 use crate::telemetry::Telemetry;
+
+/// Past this many, some users are recorded more than once a day.
+const NOTED_USERS: usize = 50_000;
 
 /// Authentication under one snapshot of the file.
 #[derive(Clone)]
@@ -89,7 +96,7 @@ impl Auth {
                 Some(previous) => previous.0.revocations.clone(),
                 None => Revocations::start(store, telemetry, Folders::new(&config.state_dir)).await,
             },
-            noted: previous.map_or_else(|| Arc::new(Cache::new(50_000)), |previous| previous.0.noted.clone()),
+            noted: previous.map_or_else(|| Arc::new(Cache::new(NOTED_USERS)), |previous| previous.0.noted.clone()),
         })))
     }
 
@@ -114,24 +121,4 @@ impl Auth {
     fn sealer(&self) -> &Sealer {
         self.0.store.sealer()
     }
-}
-
-/// Verifies an API key or an issuer's token with no gateway running. Revocations are not consulted.
-pub async fn identify(config: &Config, token: &str) -> Result<Identity, String> {
-    let (keys, issuers) = (Keys::read(config)?, Issuers::new(config, &[])?);
-    let signer = async { Ok(Arc::new(Signer::new(Store::attach(config).await?.sealer()))) };
-    let proof = bearer::prove(token, config, &keys, &issuers, signer);
-    proof.await.map(|proof| proof.identity).map_err(|refusal| refusal.to_string())
-}
-
-/// Contacts every identity provider, and says for each what it found.
-pub async fn probe(config: &Config) -> Vec<(String, Result<String, String>)> {
-    let issuers = config.auth.issuers().iter();
-    let issuers = issuers.map(|issuer| (issuer.issuer.clone(), Provider::of_issuer(issuer, &[])));
-    let login = config.auth.login().issuer.clone().zip(Provider::of_login(config, &[]));
-    let probes = issuers.chain(login).map(async |(issuer, provider)| {
-        let keys = async { provider?.probe().await }.await;
-        (issuer, keys.map(|count| format!("signing keys: {count}")))
-    });
-    futures_util::future::join_all(probes).await
 }

@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use http::{HeaderValue, Method, StatusCode, header};
 
 use super::server::{self, authorize, register, sign_in, token};
-use super::{Auth, pages, resource, session};
+use super::{Auth, challenge, pages, session};
 use crate::identity::{Signer, unix_now};
 
 const MAX_BODY: usize = 64 * 1024;
@@ -23,7 +23,7 @@ impl Auth {
         let mut browser = Router::new().route("/assets/portico.css", get(async || pages::stylesheet(STYLES)));
         if !self.settings().is_none() {
             for suffix in ["", "/", "/{*path}"] {
-                api = api.route(&format!("{}{suffix}", resource::METADATA_PATH), get(resource::metadata));
+                api = api.route(&format!("{}{suffix}", challenge::METADATA_PATH), get(challenge::metadata));
             }
             browser = browser
                 .route(sign_in::SIGN_IN_PATH, get(session::begin).post(sign_in::submit))
@@ -48,10 +48,6 @@ impl Auth {
     }
 }
 
-async fn jwks(State(auth): State<Auth>) -> impl IntoResponse {
-    ([(header::CACHE_CONTROL, "max-age=300")], Json(auth.0.signer.jwks(unix_now())))
-}
-
 /// These paths read no cookie, so a page from anywhere may call them.
 pub async fn any_origin(request: Request, next: Next) -> Response {
     let mut response = match *request.method() {
@@ -69,7 +65,12 @@ pub async fn any_origin(request: Request, next: Next) -> Response {
     response
 }
 
-pub(crate) async fn deadline(State(limit): State<Duration>, request: Request, next: Next) -> Response {
+/// Keeps a body that never ends from holding its connection.
+pub async fn deadline(State(limit): State<Duration>, request: Request, next: Next) -> Response {
     let late = (StatusCode::REQUEST_TIMEOUT, "the request took longer than `limits.body_timeout`");
     tokio::time::timeout(limit, next.run(request)).await.unwrap_or_else(|_| late.into_response())
+}
+
+async fn jwks(State(auth): State<Auth>) -> impl IntoResponse {
+    ([(header::CACHE_CONTROL, "max-age=300")], Json(auth.0.signer.jwks(unix_now())))
 }

@@ -1,16 +1,12 @@
-//! The users who have called, so that an administrator can name one and cut them off.
+//! The users who have called, so that an administrator can find and name one.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::revocations::{self, Record};
-use super::server::grants;
-use super::{Auth, Refusal, jwt, proof};
+use super::{Auth, jwt, proof};
 use crate::identity::{Caller, Digest, Source, unix_now};
-use crate::process::Folders;
 use crate::store::{self, Store};
-use crate::upstream::Account;
 
 const SPACE: &str = "users";
 const RECORDS: &str = "v1/";
@@ -29,52 +25,13 @@ pub struct User {
     pub seen: u64,
 }
 
-/// Whom to cut off or restore: a name as people read it, or an id.
-#[derive(Clone, Copy, Debug)]
-pub enum Target<'a> {
-    /// By subject, key name, email address or id. The user is cut off in every tenant; `tenant` only helps to find them.
-    User {
-        user: &'a str,
-        tenant: Option<&'a str>,
-    },
-    Tenant(&'a str),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    /// Refuses every credential, old or new, until `Restore`.
-    CutOff,
-    /// Cuts off, and removes stored credentials and folders.
-    Erase,
-    /// Accepts new sign-ins and API keys again.
-    Restore,
-}
-
-/// A user or tenant that is cut off now.
-pub struct CutOff {
-    /// Names it in a [`Target`].
-    pub id: Digest,
-    pub label: String,
-    pub since: u64,
-}
-
 impl User {
-    fn person(&self) -> Digest {
+    pub(super) fn person(&self) -> Digest {
         proof::person(&self.source, &self.subject)
     }
 
-    fn key(&self) -> String {
-        format!("{RECORDS}{}/{}", self.tenant_id, self.user_id)
-    }
-
-    fn is_in(&self, tenant: &str) -> bool {
-        self.tenant == tenant || self.tenant_id.to_string() == tenant
-    }
-
-    fn is_called(&self, name: &str) -> bool {
-        self.subject == name
-            || self.email.as_ref().is_some_and(|email| email.eq_ignore_ascii_case(name))
-            || [self.user_id, self.person()].iter().any(|id| id.to_string() == name)
+    pub(super) async fn save(&self, store: &Store) -> Result<(), store::Error> {
+        store.put_json(SPACE, &format!("{RECORDS}{}/{}", self.tenant_id, self.user_id), self, None).await
     }
 }
 
@@ -82,93 +39,9 @@ impl Auth {
     pub async fn users(&self) -> Result<Vec<User>, store::Error> {
         all(&self.0.store).await
     }
-
-    pub async fn cut_offs(&self) -> Result<Vec<CutOff>, store::Error> {
-        let records = revocations::list(&self.0.store).await?.into_iter().filter(|(_, record)| record.blocked);
-        Ok(records.filter_map(|(id, record)| Some(CutOff { id, label: record.label?, since: record.at })).collect())
-    }
-
-    /// Like [`revoke`], and in effect on this replica when it returns.
-    pub async fn revoke(&self, target: Target<'_>, action: Action) -> Result<String, String> {
-        let label = revoke(&self.0.store, &Folders::new(&self.0.config.state_dir), target, action).await?;
-        self.0.revocations.load().await.map_err(|error| error.to_string())?;
-        Ok(label)
-    }
-
-    /// Whether the user or their tenant is cut off, so that their instances should stop.
-    pub fn is_cut_off(&self, caller: &Caller) -> bool {
-        matches!(self.0.revocations.check(&revocations::Marks::new(caller, None, None)), Err(Refusal::Forbidden(_)))
-    }
 }
 
-/// Applies `action` for every gateway on this store, and says to whom.
-pub async fn revoke(store: &Store, folders: &Folders, target: Target<'_>, action: Action) -> Result<String, String> {
-    let failed = |error: store::Error| error.to_string();
-    let (id, label, users) = resolve(all(store).await.map_err(failed)?, target)?;
-    let mut record = Record { at: unix_now(), blocked: true, label: Some(label.clone()), erase: Vec::new() };
-    let before = revocations::list(store).await.map_err(failed)?.remove(&id).filter(|record| record.blocked);
-    match (action, target, before) {
-        (Action::Restore, _, None) => return Err(format!("{label} is not cut off")),
-        (Action::Restore, _, Some(before)) => record = Record { at: before.at, blocked: false, ..record },
-        (Action::CutOff, _, before) => record.erase = before.unwrap_or_default().erase,
-        (Action::Erase, Target::Tenant(_), _) => record.erase = vec![(id, None)],
-        (Action::Erase, ..) => record.erase = users.iter().map(|user| (user.tenant_id, Some(user.user_id))).collect(),
-    }
-    revocations::publish(store, id, &record, None).await.map_err(failed)?;
-    if action != Action::Restore {
-        let tenant = matches!(target, Target::Tenant(_)).then_some(id);
-        for user in &users {
-            grants::forget_all(store, user.person(), tenant).await.map_err(failed)?;
-        }
-    }
-    if action == Action::Erase {
-        erase(store, &record, users).await.map_err(failed)?;
-        revocations::erase_folders(folders, &record).await.map_err(|error| format!("cannot erase folders: {error}"))?;
-    }
-    Ok(label)
-}
-
-async fn erase(store: &Store, record: &Record, users: Vec<User>) -> Result<(), store::Error> {
-    for &(tenant, user) in &record.erase {
-        Account::erase_all(store, tenant, user).await?;
-    }
-    // The subject stays, or the block could be neither named nor lifted.
-    for user in users {
-        store.put_json(SPACE, &user.key(), &User { email: None, ..user }, None).await?;
-    }
-    Ok(())
-}
-
-/// The id to revoke, its label, and the users that it covers.
-fn resolve(mut users: Vec<User>, target: Target<'_>) -> Result<(Digest, String, Vec<User>), String> {
-    let id_of = |user: &User| if matches!(target, Target::Tenant(_)) { user.tenant_id } else { user.person() };
-    let label_of = |user: &User| match (target, &user.source) {
-        (Target::Tenant(_), _) => format!("tenant {:?}", user.tenant),
-        (_, Source::Issuer(issuer)) => format!("user {:?} of {issuer}", user.subject),
-        _ => format!("API key {:?}", user.subject),
-    };
-    let named = |user: &&User| match target {
-        Target::User { user: name, tenant } => user.is_called(name) && tenant.is_none_or(|tenant| user.is_in(tenant)),
-        Target::Tenant(tenant) => user.is_in(tenant),
-    };
-    let mut found: Vec<_> = users.iter().filter(named).map(|user| (id_of(user), label_of(user))).collect();
-    found.sort();
-    found.dedup_by_key(|(id, _)| *id);
-    let (Target::User { user: name, .. } | Target::Tenant(name)) = target;
-    match <[_; 1]>::try_from(found) {
-        Ok([(id, label)]) => {
-            users.retain(|user| id_of(user) == id);
-            Ok((id, label, users))
-        }
-        Err(found) if found.is_empty() => Err(format!("no user or tenant {name:?} has used this gateway")),
-        Err(found) => {
-            let lines: Vec<_> = found.iter().map(|(id, label)| format!("  {id}  {label}")).collect();
-            Err(format!("{name:?} could be any of these; name one by its id:\n{}", lines.join("\n")))
-        }
-    }
-}
-
-async fn all(store: &Store) -> Result<Vec<User>, store::Error> {
+pub(super) async fn all(store: &Store) -> Result<Vec<User>, store::Error> {
     Ok(store.list_json(SPACE, RECORDS).await?.into_iter().map(|(_, user)| user).collect())
 }
 
@@ -190,7 +63,7 @@ pub(super) fn note(auth: &Auth, caller: &Arc<Caller>) {
     };
     let (store, noted) = (auth.0.store.clone(), auth.0.noted.clone());
     tokio::spawn(async move {
-        if store.put_json(SPACE, &user.key(), &user, None).await.is_err() {
+        if user.save(&store).await.is_err() {
             noted.remove(&user.user_id);
         }
     });

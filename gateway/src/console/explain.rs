@@ -1,14 +1,12 @@
 //! For administrators: what policy makes of an API key or a set of claims, and the rule behind each part.
 
 use askama::Template;
-use serde_json::Value;
 
 use super::text;
 use super::visitor::{Admin, Page, Visitor, show};
 use crate::auth;
 use crate::catalog::View;
-use crate::config::{Config, Mistake};
-use crate::identity::{Claims, Identity, Source};
+use crate::identity::Identity;
 use crate::policy::{Access, Explanation};
 use crate::upstream::{Profile, Requester};
 use crate::wire::Kind;
@@ -49,24 +47,7 @@ fn identify(visitor: &Visitor) -> Result<Identity, String> {
         return auth::key_identity(config, who).ok_or_else(unknown);
     }
     let claims = serde_json::from_str(who).map_err(|error| format!("the claims are not valid JSON: {error}"))?;
-    identity_from_claims(config, None, claims)
-}
-
-/// Who a token with these claims would prove. `issuer` takes the place of their `iss`.
-pub fn identity_from_claims(config: &Config, issuer: Option<&str>, claims: Claims) -> Result<Identity, String> {
-    let known = config.auth.providers();
-    let issuer = match (issuer.or(claims.get("iss").and_then(Value::as_str)), &known[..]) {
-        (_, []) => return Err("the file has no identity provider; name an API key".into()),
-        (Some(issuer), _) if known.contains(&issuer) => issuer,
-        (Some(issuer), _) => return Err(Mistake::unknown("issuer", issuer, known).to_string()),
-        (None, [only]) => only,
-        (None, _) => return Err("the file has several issuers; name one in the claim `iss`".into()),
-    };
-    let entry = config.auth.issuers().iter().find(|entry| entry.issuer == issuer);
-    let user_claim = entry.map_or(&config.auth.login().user_claim, |entry| &entry.user_claim);
-    let identity = Identity { source: Source::Issuer(issuer.into()), subject: String::new(), client: None, claims };
-    let subject = identity.claim(user_claim).and_then(Value::as_str).unwrap_or("(not given)").to_owned();
-    Ok(Identity { subject, ..identity })
+    auth::identity_from_claims(config, None, claims)
 }
 
 /// Reads the lists that everyone shares, so nothing starts on the caller's behalf.

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::{get, post};
 
-pub use self::explain::identity_from_claims;
+pub use crate::auth::identity_from_claims;
 use crate::auth::{Auth, pages};
 use crate::dispatch::Dispatcher;
 use crate::policy::Policy;

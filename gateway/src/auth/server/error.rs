@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 
-use crate::auth::{Refusal, resource};
+use crate::auth::{Refusal, challenge};
 use crate::store;
 
 pub struct OAuthError {
@@ -15,7 +15,7 @@ pub struct OAuthError {
 
 impl OAuthError {
     pub fn new(code: &'static str, description: impl AsRef<str>) -> Self {
-        Self { code, description: resource::description(description.as_ref()) }
+        Self { code, description: challenge::description(description.as_ref()) }
     }
 
     pub fn request(description: impl AsRef<str>) -> Self {

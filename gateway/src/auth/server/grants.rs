@@ -158,6 +158,17 @@ impl Auth {
         Duration::from_secs((since + lifetime.as_secs()).saturating_sub(unix_now()).max(1))
     }
 
+    pub(super) fn audit_sign_in(&self, grant: &Grant, user: &Authenticated, address: Option<IpAddr>) {
+        let id = grant.id.id.to_string();
+        let mut fields = vec![("sign_in", &*id)];
+        if let Some(client) = &grant.client {
+            fields.extend([("client_name", &*client.name), ("redirect_uri", &client.redirect_uri)]);
+            fields.extend([("resource", &*client.resource), ("scope", &grant.scope)]);
+        }
+        fields.retain(|(_, value)| !value.is_empty());
+        self.0.telemetry.event("sign_in", Some(&user.access.caller), address, &fields);
+    }
+
     /// Ends a sign-in, if it is still there, on every replica.
     pub(in crate::auth) async fn end_grant(
         &self,

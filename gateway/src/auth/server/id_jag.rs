@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::clients::Calling;
+use super::client_auth::Calling;
 use super::error::OAuthError;
 use super::grants::{Approved, Grant};
 use super::oidc::Oidc;

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod authorize;
+mod client_auth;
 mod clients;
 pub mod documents;
 mod error;

@@ -14,13 +14,14 @@ use serde_json::json;
 
 use super::access::AccessToken;
 use super::authorize::Request;
-use super::clients::{Calling, Client};
+use super::client_auth::Calling;
+use super::clients::Client;
 use super::error::{OAuthError, reply};
 use super::grants::{Grant, GrantId, SPACE};
 use super::id_jag;
 use super::params::{Address, Params};
 use crate::auth::jwt::Jwt;
-use crate::auth::{Auth, Authenticated, Refusal, proof};
+use crate::auth::{Auth, Refusal, proof};
 use crate::identity::{Digest, unix_now};
 
 /// Grants whose code has not been redeemed.
@@ -84,17 +85,6 @@ impl Auth {
     pub(super) async fn new_code(&self, grant: &Grant, request: &Request) -> Result<String, Refusal> {
         self.0.store.put_json(CODES, &grant.id.key(), grant, Some(CODE_LIFETIME)).await?;
         Ok(self.sealer().seal_token(&code_context(&request.client.id, &request.challenge), &grant.id))
-    }
-
-    pub(super) fn audit_sign_in(&self, grant: &Grant, user: &Authenticated, address: Option<IpAddr>) {
-        let id = grant.id.id.to_string();
-        let mut fields = vec![("sign_in", &*id)];
-        if let Some(client) = &grant.client {
-            fields.extend([("client_name", &*client.name), ("redirect_uri", &client.redirect_uri)]);
-            fields.extend([("resource", &*client.resource), ("scope", &grant.scope)]);
-        }
-        fields.retain(|(_, value)| !value.is_empty());
-        self.0.telemetry.event("sign_in", Some(&user.access.caller), address, &fields);
     }
 }
 
