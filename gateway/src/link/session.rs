@@ -1,5 +1,6 @@
 //! One HTTP/2 connection, on which one end opens channels and the other serves them.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +18,8 @@ const CHANNEL_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const FRAME_SIZE: u32 = 64 << 10;
 const MAX_CHANNELS: u32 = 50_000;
+
+static URI: LazyLock<http::Uri> = LazyLock::new(|| http::Uri::from_static("https://link/"));
 
 /// The end that opens channels.
 #[derive(Clone)]
@@ -72,8 +75,6 @@ impl Link {
         !self.closed.is_cancelled()
     }
 }
-
-static URI: std::sync::LazyLock<http::Uri> = std::sync::LazyLock::new(|| http::Uri::from_static("https://link/"));
 
 /// Runs `handle` for each channel that the other end opens, until the connection ends or falls silent.
 pub async fn serve<F: Future<Output = ()> + Send + 'static>(

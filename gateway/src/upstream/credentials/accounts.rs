@@ -1,27 +1,19 @@
-//! Users' connected accounts as this replica knows them, and what follows when one changes.
+//! What the rest of the gateway asks about a user's connected account.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
-use futures_util::FutureExt;
-use http::HeaderValue;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::minted::Setback;
-use super::record::{Owner, Record, SPACE};
+use super::known::Known;
+use super::record::{Owner, SPACE};
 use crate::identity::{Caller, Digest, unix_now};
 use crate::store::{self, Store};
 use crate::upstream::{Call, Greeting, Lists, Requester, Server};
 use crate::wire::{Code, Failure, Kind, Object, Raw, Reply, Revision};
 
-/// How long a connected account is used before the store is asked again, should news of a change have been lost.
-const RECHECK: Duration = Duration::from_secs(5);
 /// For how many seconds a user who was sent back to connect again is expected to be doing so.
 const EXPECTED: u64 = 900;
-/// How long calls under a replaced credential get to end by themselves.
-const GRACE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
 /// What a user may see of their account.
@@ -44,25 +36,6 @@ impl Account {
             store.delete(SPACE, &key).await?;
         }
         Ok(())
-    }
-}
-
-#[derive(Default)]
-pub struct Slot {
-    pub known: ArcSwapOption<Known>,
-    /// Held from a reading or writing of the store until `known` has its result, so that none overtakes another.
-    pub turn: Mutex<Setback>,
-}
-
-pub struct Known {
-    pub record: Option<Record>,
-    pub header: Option<HeaderValue>,
-    read: Instant,
-}
-
-impl Known {
-    fn id(&self) -> Option<Digest> {
-        self.record.as_ref().map(|record| record.id)
     }
 }
 
@@ -119,7 +92,7 @@ impl Server {
         self: &Arc<Self>,
         call: &Call,
     ) -> Result<Option<Reply>, Failure> {
-        let caller = self.required(call.from.caller.as_deref())?;
+        let caller = self.require_caller(call.from.caller.as_deref())?;
         if self.is_connected(caller).await? {
             return Ok(None);
         }
@@ -140,7 +113,7 @@ impl Server {
         caller: Option<&Caller>,
     ) -> Result<Option<(String, String)>, Failure> {
         let Some(auth) = self.credentials.as_ref().map(|credentials| &credentials.auth) else { return Ok(None) };
-        let caller = self.required(caller)?;
+        let caller = self.require_caller(caller)?;
         let secret = match auth.given_to(&caller.identity) {
             Some(given) => given.expose().to_owned(),
             None => self.known(caller).await?.record.as_ref().ok_or_else(|| self.invitation(caller))?.secret.clone(),
@@ -148,78 +121,11 @@ impl Server {
         Ok(auth.env.clone().map(|name| (name, secret)))
     }
 
-    pub(super) fn required<'a>(&self, caller: Option<&'a Caller>) -> Result<&'a Caller, Failure> {
+    pub(super) fn require_caller<'a>(&self, caller: Option<&'a Caller>) -> Result<&'a Caller, Failure> {
         caller.ok_or_else(|| self.failure(Code::Refused, "can only be reached on a user's behalf"))
     }
 
     pub(super) fn is_kept_for(&self, caller: &Caller) -> bool {
-        self.keeps_accounts() && self.signing_in().auth.given_to(&caller.identity).is_none()
-    }
-
-    pub(super) fn slot(&self, owner: Owner) -> Arc<Slot> {
-        let made = || Ok::<_, std::convert::Infallible>(Arc::default());
-        let Ok(slot) = self.signing_in().accounts.get_or_insert_with(&owner.user, made);
-        slot
-    }
-
-    pub(super) async fn known(self: &Arc<Self>, caller: &Caller) -> Result<Arc<Known>, Failure> {
-        self.known_if(caller, |_| true).await
-    }
-
-    /// From memory if that is recent and `will_do`, or if the store is away.
-    async fn known_if(self: &Arc<Self>, caller: &Caller, will_do: fn(&Known) -> bool) -> Result<Arc<Known>, Failure> {
-        let owner = Owner::of(caller);
-        let slot = self.slot(owner);
-        let is_recent = |known: &Known| known.read.elapsed() < RECHECK || slot.turn.try_lock().is_err();
-        match slot.known.load_full() {
-            Some(known) if will_do(&known) && is_recent(&known) => Ok(known),
-            cached => self.reload(owner).boxed().await.or_else(|failure| cached.ok_or(failure)),
-        }
-    }
-
-    pub(super) async fn reload(self: &Arc<Self>, owner: Owner) -> Result<Arc<Known>, Failure> {
-        self.change(owner, |_| false).await
-    }
-
-    /// [`Self::edit_record`], with memory kept in step.
-    pub(super) async fn change(
-        self: &Arc<Self>,
-        owner: Owner,
-        edit: impl FnMut(&mut Option<Record>) -> bool,
-    ) -> Result<Arc<Known>, Failure> {
-        let slot = self.slot(owner);
-        let _turn = slot.turn.lock().await;
-        Ok(self.learn(owner, &slot, self.edit_record(owner, edit).await?))
-    }
-
-    /// Call it with the slot's turn held.
-    pub(super) fn learn(self: &Arc<Self>, owner: Owner, slot: &Slot, mut record: Option<Record>) -> Arc<Known> {
-        let before = slot.known.load_full();
-        if let (Some(ours), Some(stored)) = (before.as_ref().and_then(|known| known.record.as_ref()), &mut record)
-            && ours.id == stored.id
-            && ours.serial > stored.serial
-        {
-            // Our last refresh is yet to be written.
-            *stored = ours.clone();
-        }
-        let header = record.as_ref().and_then(|record| self.signing_in().auth.header_value(&record.secret));
-        let known = Arc::new(Known { record, header, read: Instant::now() });
-        if before.is_some_and(|before| before.id().is_some() && before.id() != known.id()) {
-            self.dismiss_instances(owner);
-        }
-        slot.known.store(Some(known.clone()));
-        known
-    }
-
-    fn dismiss_instances(self: &Arc<Self>, owner: Owner) {
-        for instance in self.instances().into_iter().filter(|instance| instance.user() == owner.user) {
-            tokio::spawn(async move {
-                let began = Instant::now();
-                while instance.is_held() && began.elapsed() < GRACE {
-                    sleep(POLL).await;
-                }
-                instance.server.withdraw(&instance, None);
-            });
-        }
+        self.keeps_accounts() && self.credentials().auth.given_to(&caller.identity).is_none()
     }
 }

@@ -99,7 +99,7 @@ impl Server {
         scopes: &[String],
         suspect: Option<&str>,
     ) -> Result<Client, String> {
-        let credentials = self.signing_in();
+        let credentials = self.credentials();
         if let Some(client) = credentials.preset_client(provider) {
             return Ok(client);
         }
@@ -138,7 +138,7 @@ impl Server {
     }
 
     async fn register(&self, provider: &Provider, wish: &Value, key: &str) -> Result<(Client, Duration), String> {
-        let reach = &self.signing_in().reach;
+        let reach = &self.credentials().reach;
         let url = provider.registration_endpoint.as_deref().ok_or_else(|| {
             let redirect = redirect_uri(&self.base_url(), self.name());
             format!(

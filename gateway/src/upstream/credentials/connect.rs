@@ -67,7 +67,7 @@ impl Server {
         parameters.extend(resource.as_deref().map(|resource| ("resource", resource)));
         // OpenID Connect ignores `offline_access` without it.
         parameters.extend(scopes.iter().any(|scope| scope == OFFLINE).then_some(("prompt", "consent")));
-        let given = self.signing_in().auth.parameters.iter().flatten();
+        let given = self.credentials().auth.parameters.iter().flatten();
         parameters.extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
         let (state, verifier) = (random_token(), random_token());
         let redirect = RedirectUrl::new(redirect_uri(&self.base_url(), self.name()));
@@ -84,7 +84,7 @@ impl Server {
         let needs_iss = provider.authorization_response_iss_parameter_supported == Some(true);
         let (issuer, revocation_url) = (provider.issuer, provider.revocation_endpoint);
         let endpoint = Endpoint { issuer, url: provider.token_endpoint, revocation_url, client, resource };
-        let destination = self.signing_in().canonical_url.clone();
+        let destination = self.credentials().canonical_url.clone();
         let attempt = Attempt { state, verifier, needs_iss, endpoint, destination, scopes, step_ups };
         store
             .put_json(SPACE, &key, &attempt, Some(ATTEMPT_LIFETIME))
@@ -110,7 +110,7 @@ impl Server {
             self.refusal(&format!("its authorization server answered with {error}"))
         })?;
         let redirect = redirect_uri(&self.base_url(), self.name());
-        let issued = match self.signing_in().redeem(&endpoint, code, &verifier, redirect).await {
+        let issued = match self.credentials().redeem(&endpoint, code, &verifier, redirect).await {
             Ok(issued) => issued,
             Err(error) => {
                 if error.is(&["invalid_client"]) {
@@ -148,7 +148,7 @@ impl Server {
         };
         let token =
             grant.refresh_token.map_or(AccessToken::new(secret).into(), |token| RefreshToken::new(token).into());
-        Ok(self.signing_in().revoke(&grant.endpoint, token).await.is_some())
+        Ok(self.credentials().revoke(&grant.endpoint, token).await.is_some())
     }
 
     /// Returns the record that there was.
@@ -169,7 +169,7 @@ impl Server {
         let grant = self.read_record(Owner::of(caller)).await?.and_then(|record| record.grant);
         let grant = grant.filter(|grant| grant.endpoint.issuer == discovery.provider.issuer);
         let earlier = grant.iter().flat_map(|grant| grant.requested.iter().chain(&grant.wanted));
-        let is_chosen = self.signing_in().auth.scopes.is_some();
+        let is_chosen = self.credentials().auth.scopes.is_some();
         let mut scopes: Vec<_> = discovery.scopes.iter().chain(earlier).map(String::as_str).collect();
         // Alone, it would replace the provider's default scopes.
         if !scopes.is_empty() && !is_chosen && lists(&discovery.provider.scopes_supported, OFFLINE) {
@@ -186,7 +186,7 @@ impl Server {
         let stored = store.get(SPACE, &key).await.map_err(|error| self.store_failure(&error))?;
         let is_answered = |attempt: &Attempt| {
             verify_slices_are_equal(attempt.state.as_bytes(), state.as_bytes()).is_ok()
-                && attempt.destination == self.signing_in().canonical_url
+                && attempt.destination == self.credentials().canonical_url
         };
         let unknown = || self.refusal("this authorization is not your latest one, has expired, or was used already");
         let attempt = stored.as_ref().and_then(|json| serde_json::from_slice(json).ok()).filter(is_answered);

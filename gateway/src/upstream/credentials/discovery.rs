@@ -52,7 +52,7 @@ pub fn lists(list: &Option<Vec<String>>, item: &str) -> bool {
 impl Server {
     /// Never cached, so that a server's move to another authorization server is seen at the next connection.
     pub(super) async fn discover(&self, caller: &Caller) -> Result<Discovery, String> {
-        let credentials = self.signing_in();
+        let credentials = self.credentials();
         let origin = self.origin.as_ref().ok_or("it has no URL")?;
         let challenge = self.provoke_challenge(origin, caller).await?;
         let metadata = credentials.resource_metadata(origin, challenge.resource_metadata.as_deref()).await?;

@@ -1,7 +1,6 @@
 //! Tokens that can be had again without a user, and so live only in memory: client credentials, exchanges and JWTs.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use http::HeaderValue;
@@ -9,10 +8,10 @@ use quick_cache::sync::Cache;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
 
 use super::CACHED;
 use super::endpoint::{Endpoint, Life, TokenError};
+use super::setback::{PATIENCE_MS, Setback};
 use crate::config::CredentialKind;
 use crate::identity::{Caller, Claims, Digest, Source, random_token, unix_ms, unix_now};
 use crate::upstream::Server;
@@ -21,8 +20,6 @@ use crate::wire::{Code, Failure};
 /// Not `at+jwt`, so that a server cannot present it to us as an access token.
 const JWT_TYPE: &str = "JWT";
 const JWT_SECONDS: u64 = 300;
-/// After a failure, an authorization server is left alone for this long.
-const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Minted {
     endpoint: OnceCell<Endpoint>,
@@ -49,22 +46,6 @@ struct Token {
     trusted_until: u64,
 }
 
-/// The last failure to get a token, which stands in for new attempts for a moment.
-#[derive(Default)]
-pub struct Setback(Option<(Instant, Failure)>);
-
-impl Setback {
-    pub async fn attempt<T>(&mut self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        if let Some((_, failure)) = self.0.as_ref().filter(|(at, _)| at.elapsed() < PAUSE) {
-            return Err(failure.clone());
-        }
-        work.await.inspect_err(|failure| self.0 = Some((Instant::now(), failure.clone())))
-    }
-}
-
-/// How long a token that replaced a rejected one is kept although it is rejected too.
-pub const PATIENCE_MS: u64 = 5000;
-
 impl Server {
     /// The header's value, which is `rejected` again only if a new token would not help.
     pub(super) async fn minted(
@@ -72,7 +53,7 @@ impl Server {
         caller: Option<&Caller>,
         rejected: Option<&HeaderValue>,
     ) -> Result<HeaderValue, Failure> {
-        let slots = &self.signing_in().minted.slots;
+        let slots = &self.credentials().minted.slots;
         let slot = slots.get_or_insert_with(&self.minted_key(caller)?, || Ok::<_, Failure>(Arc::default()))?;
         let usable = |until: fn(Life) -> u64| {
             let (token, now) = (slot.token.load(), unix_ms());
@@ -105,11 +86,11 @@ impl Server {
 
     /// Covers all that the token would say, so that two tokens of one user never get each other's rights.
     fn minted_key(&self, caller: Option<&Caller>) -> Result<Digest, Failure> {
-        let auth = &self.signing_in().auth;
+        let auth = &self.credentials().auth;
         match auth.kind {
             CredentialKind::TokenExchange => Ok(Digest::of(&[self.subject_token(caller)?.as_bytes()])),
             CredentialKind::Jwt => {
-                let caller = self.required(caller)?;
+                let caller = self.require_caller(caller)?;
                 let client = caller.identity.client.as_deref().unwrap_or_default();
                 let claims = auth.claims.as_ref().and_then(|_| serde_json::to_vec(&self.chosen_claims(caller)).ok());
                 Ok(Digest::of(&[caller.user_id.as_ref(), client.as_bytes(), &claims.unwrap_or_default()]))
@@ -119,9 +100,9 @@ impl Server {
     }
 
     async fn mint(&self, caller: Option<&Caller>) -> Result<(HeaderValue, Life), Failure> {
-        let credentials = self.signing_in();
+        let credentials = self.credentials();
         let (token, life) = if credentials.auth.kind == CredentialKind::Jwt {
-            (self.sign_jwt(self.required(caller)?), Life::of(unix_ms(), JWT_SECONDS))
+            (self.sign_jwt(self.require_caller(caller)?), Life::of(unix_ms(), JWT_SECONDS))
         } else {
             let subject = credentials.auth.exchanges_token().then(|| self.subject_token(caller)).transpose()?;
             let endpoint = credentials.minted.endpoint.get_or_try_init(|| self.preset_endpoint());
@@ -136,7 +117,7 @@ impl Server {
     }
 
     async fn preset_endpoint(&self) -> Result<Endpoint, TokenError> {
-        let credentials = self.signing_in();
+        let credentials = self.credentials();
         let issuer = credentials.auth.issuer.as_deref().unwrap_or_default();
         let provider = credentials.provider(issuer).await.map_err(TokenError::Failed)?;
         let client = credentials.preset_client(&provider).ok_or_else(|| TokenError::Failed("no `client_id`".into()))?;
@@ -147,12 +128,12 @@ impl Server {
     fn subject_token<'a>(&self, caller: Option<&'a Caller>) -> Result<&'a str, Failure> {
         let cause = "is called with a token exchanged for the user's own, and an API key has none; \
                      an administrator can give the key a credential in the server's `auth.api_keys`";
-        let token = self.required(caller)?.token.get();
+        let token = self.require_caller(caller)?.token.get();
         token.map(ExposeSecret::expose_secret).ok_or_else(|| self.failure(Code::Refused, cause))
     }
 
     fn sign_jwt(&self, caller: &Caller) -> String {
-        let (credentials, now) = (self.signing_in(), unix_now());
+        let (credentials, now) = (self.credentials(), unix_now());
         let idp = if let Source::Issuer(issuer) = &caller.identity.source { Some(issuer) } else { None };
         let own = [
             ("iss", json!(self.base_url())),
@@ -174,7 +155,7 @@ impl Server {
     }
 
     fn chosen_claims(&self, caller: &Caller) -> Claims {
-        let names = self.signing_in().auth.claims.iter().flatten();
+        let names = self.credentials().auth.claims.iter().flatten();
         names.filter_map(|name| Some((name.clone(), caller.identity.claim(name)?.clone()))).collect()
     }
 }

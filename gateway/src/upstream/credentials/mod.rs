@@ -6,13 +6,15 @@ mod client;
 mod connect;
 mod discovery;
 mod endpoint;
-mod link;
+mod invitation;
+mod known;
 mod minted;
 mod news;
 mod reach;
 mod record;
 mod refresh;
 mod send;
+mod setback;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -76,7 +78,7 @@ pub struct Credentials {
     destination: Digest,
     reach: reach::Reach,
     minted: minted::Minted,
-    accounts: Cache<Digest, Arc<accounts::Slot>>,
+    accounts: Cache<Digest, Arc<known::Slot>>,
 }
 
 impl Credentials {
@@ -103,12 +105,8 @@ impl Credentials {
     }
 }
 
-fn canonical(url: &Url) -> String {
-    url[..if url.path() == "/" { Position::AfterPort } else { Position::AfterPath }].to_owned()
-}
-
 impl Upstream {
-    /// Whether any server does.
+    /// Whether users connect accounts of their own to any server.
     pub fn keeps_accounts(&self) -> bool {
         self.keeper.keeps_accounts.load(Ordering::Relaxed)
     }
@@ -120,11 +118,19 @@ impl Server {
         self.credentials.as_ref().is_some_and(|credentials| credentials.auth.is_stored())
     }
 
-    fn signing_in(&self) -> &Credentials {
-        self.credentials.as_ref().expect("only a server with `auth` is signed in to")
+    fn credentials(&self) -> &Credentials {
+        self.credentials.as_ref().expect("credentials are sought only for a server with `auth`")
     }
 
     fn credential_store(&self) -> &Store {
         &self.upstream.keeper.store
     }
+
+    fn base_url(&self) -> String {
+        self.upstream.keeper.site.load().base_url.clone()
+    }
+}
+
+fn canonical(url: &Url) -> String {
+    url[..if url.path() == "/" { Position::AfterPort } else { Position::AfterPath }].to_owned()
 }

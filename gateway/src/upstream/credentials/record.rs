@@ -61,7 +61,7 @@ pub struct Grant {
 
 impl Record {
     pub fn new(server: &Server, secret: String, life: Life, grant: Option<Grant>) -> Self {
-        let destination = server.signing_in().destination;
+        let destination = server.credentials().destination;
         Self { id: Digest::random(), serial: 0, since: unix_now(), destination, secret, life, outgrown: None, grant }
     }
 
@@ -90,7 +90,7 @@ impl Server {
         owner: Owner,
         mut edit: impl FnMut(&mut Option<Record>) -> bool,
     ) -> Result<Option<Record>, Failure> {
-        let (store, key, credentials) = (self.credential_store(), owner.key("account", self), self.signing_in());
+        let (store, key, credentials) = (self.credential_store(), owner.key("account", self), self.credentials());
         let is_for_here = |record: &Record| {
             record.destination == credentials.destination
                 && record.grant.as_ref().is_none_or(|grant| credentials.stands_behind(&grant.endpoint))

@@ -6,12 +6,12 @@ use std::time::Duration;
 use http::HeaderValue;
 use tokio::time::sleep;
 
-use super::accounts::{Known, Slot};
 use super::client::ClientKind;
 use super::endpoint::TokenError;
-use super::minted::PATIENCE_MS;
+use super::known::{Known, Slot};
 use super::reach;
 use super::record::{Owner, Record};
+use super::setback::PATIENCE_MS;
 use crate::identity::{Caller, unix_ms};
 use crate::upstream::Server;
 use crate::wire::{Code, Failure};
@@ -106,7 +106,7 @@ impl Server {
     ) -> Result<Option<Record>, Failure> {
         let Some(grant) = &record.grant else { return Ok(Some(record)) };
         let token = grant.refresh_token.as_deref().unwrap_or_default();
-        let error = match self.signing_in().refresh(&grant.endpoint, token).await {
+        let error = match self.credentials().refresh(&grant.endpoint, token).await {
             Ok(issued) => {
                 record.take_tokens(issued, if is_rejected { unix_ms() + PATIENCE_MS } else { 0 });
                 return Ok(self.write_refreshed(owner, record).await);

@@ -15,6 +15,8 @@ use crate::wire::{Code, Failure, Payload};
 /// How often in a row a user is sent back for more scopes, and for how many seconds a connection counts as in a row.
 const MAX_STEP_UPS: u8 = 3;
 const STEP_UP_MEMORY: u64 = 3600;
+/// The same refusal is written to the store at most once in this many seconds.
+const OUTGROWN_RESOLUTION: u64 = 60;
 
 impl Server {
     /// A 401 turns a request away at the door, so it is safe to send once more with a new token.
@@ -25,7 +27,7 @@ impl Server {
         request: Request<Payload>,
     ) -> Result<Response<net::Body>, Failure> {
         let signed = |mut request: Request<Payload>, credential: &HeaderValue| {
-            request.headers_mut().insert(&self.signing_in().header, credential.clone());
+            request.headers_mut().insert(&self.credentials().header, credential.clone());
             origin.send(self, request)
         };
         let mut credential = self.credential(caller, None).await?;
@@ -51,7 +53,7 @@ impl Server {
             (Some(caller), demanded) => return Err(Box::pin(self.turned_down(caller, &credential, demanded)).await?),
             (None, Some(scopes)) => (Code::Refused, format!("needs scopes that its `auth` does not get: {scopes:?}")),
             // One caller's credential says nothing of the server's health.
-            (None, None) if self.signing_in().auth.is_per_user() => {
+            (None, None) if self.credentials().auth.is_per_user() => {
                 (Code::Refused, "rejects the credential that its `auth` gives you (HTTP 401)".into())
             }
             (None, None) => (Code::ServerDown, "rejects the gateway's token (HTTP 401)".into()),
@@ -61,7 +63,7 @@ impl Server {
 
     pub(super) fn header_for(&self, credential: &str) -> Result<HeaderValue, Failure> {
         let unfit = || self.failure(Code::Internal, "has a credential that cannot go in a header");
-        self.signing_in().auth.header_value(credential).ok_or_else(unfit)
+        self.credentials().auth.header_value(credential).ok_or_else(unfit)
     }
 
     async fn credential(
@@ -69,7 +71,7 @@ impl Server {
         caller: Option<&Arc<Caller>>,
         rejected: Option<&HeaderValue>,
     ) -> Result<HeaderValue, Failure> {
-        let auth = &self.signing_in().auth;
+        let auth = &self.credentials().auth;
         match (caller, caller.and_then(|caller| auth.given_to(&caller.identity))) {
             (_, Some(given)) => self.header_for(given.expose()),
             (Some(caller), None) if auth.is_stored() => self.stored(caller, rejected).await,
@@ -89,7 +91,7 @@ impl Server {
         let note = |record: &mut Option<Record>| {
             let is_sent = |record: &&mut Record| self.header_for(&record.secret).is_ok_and(|header| header == sent);
             let Some(record) = record.as_mut().filter(is_sent) else { return false };
-            let mut is_news = record.outgrown.is_none_or(|at| at + 60 < unix_now());
+            let mut is_news = record.outgrown.is_none_or(|at| at + OUTGROWN_RESOLUTION < unix_now());
             if let (Some(demanded), Some(grant)) = (&demanded, &mut record.grant) {
                 let step_ups = if record.since + STEP_UP_MEMORY < unix_now() { 0 } else { grant.step_ups };
                 can_mend = step_ups < MAX_STEP_UPS && demanded.iter().any(|scope| !grant.requested.contains(scope));

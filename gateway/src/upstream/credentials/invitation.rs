@@ -9,13 +9,6 @@ use crate::wire::{Code, Failure};
 const CONTEXT: &[u8] = b"connect link v1";
 
 impl Server {
-    /// It grants nothing: the page acts for whoever is signed in, and refuses if that is someone else.
-    pub fn connect_url(&self, caller: &Caller) -> String {
-        let sealer = self.credential_store().sealer();
-        let user = sealer.seal_stable_token(&[CONTEXT, self.name().as_bytes()], &caller.user_id);
-        format!("{}/connect/{}?for={user}", self.base_url(), self.name())
-    }
-
     /// Whether the `for` of a link names this caller.
     pub fn is_link_for(&self, caller: &Caller, sealed: &str) -> bool {
         let sealer = self.credential_store().sealer();
@@ -47,7 +40,10 @@ impl Server {
         self.failure(Code::NotConnected, format!("{why}. {obstacle}"))
     }
 
-    pub(super) fn base_url(&self) -> String {
-        self.upstream.keeper.site.load().base_url.clone()
+    /// It grants nothing: the page acts for whoever is signed in, and refuses if that is someone else.
+    fn connect_url(&self, caller: &Caller) -> String {
+        let sealer = self.credential_store().sealer();
+        let user = sealer.seal_stable_token(&[CONTEXT, self.name().as_bytes()], &caller.user_id);
+        format!("{}/connect/{}?for={user}", self.base_url(), self.name())
     }
 }
