@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::api_keys::Keys;
 use super::issuer::Issuers;
+use super::proof::{drop_unverified_email, subject_of};
 use super::provider::Provider;
 use super::{bearer, jwt};
 use crate::config::{Config, Mistake};
@@ -19,7 +20,8 @@ pub async fn identify(config: &Config, token: &str) -> Result<Identity, String> 
 }
 
 /// Who a token with these claims would prove. `issuer` takes the place of their `iss`.
-pub fn identity_from_claims(config: &Config, issuer: Option<&str>, claims: Claims) -> Result<Identity, String> {
+pub fn identity_from_claims(config: &Config, issuer: Option<&str>, mut claims: Claims) -> Result<Identity, String> {
+    drop_unverified_email(&mut claims);
     let known = config.auth.providers();
     let issuer = match (issuer.or(jwt::text(&claims, "iss")), &known[..]) {
         (_, []) => return Err("the file has no identity provider; name an API key".into()),
@@ -31,7 +33,7 @@ pub fn identity_from_claims(config: &Config, issuer: Option<&str>, claims: Claim
     let entry = config.auth.issuers().iter().find(|entry| entry.issuer == issuer);
     let user_claim = entry.map_or(&config.auth.login().user_claim, |entry| &entry.user_claim);
     let identity = Identity { source: Source::Issuer(issuer.into()), subject: String::new(), client: None, claims };
-    let subject = identity.claim(user_claim).and_then(|name| name.as_str()).unwrap_or("(not given)").to_owned();
+    let subject = subject_of(&identity, user_claim).unwrap_or_else(|| "(not given)".into());
     Ok(Identity { subject, ..identity })
 }
 
@@ -45,4 +47,18 @@ pub async fn probe(config: &Config) -> Vec<(String, Result<String, String>)> {
         (issuer, keys.map(|count| format!("signing keys: {count}")))
     });
     futures_util::future::join_all(probes).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claims_that_are_typed_in_are_read_as_a_tokens_would_be() {
+        let file = "{servers: {}, auth: {issuers: [{issuer: 'https://id.example'}]}, tenants: {t: {match: {org: a}}}}";
+        let config = Config::from_yaml(file).unwrap();
+        let claims = serde_json::from_str(r#"{"sub": 7, "email": "ann@example.com", "email_verified": false}"#);
+        let identity = identity_from_claims(&config, None, claims.unwrap()).unwrap();
+        assert_eq!((&*identity.subject, identity.claim("email")), ("7", None));
+    }
 }

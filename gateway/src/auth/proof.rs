@@ -37,15 +37,19 @@ pub fn identity_of(issuer: &str, user_claim: &str, claims: Claims) -> Result<Ide
     let source = Source::Issuer(issuer.into());
     let mut identity = Identity { source, subject: String::new(), client: None, claims };
     let unverified = drop_unverified_email(&mut identity.claims);
-    identity.subject = match identity.claim(user_claim) {
-        Some(Value::String(name)) if !name.is_empty() => name.clone(),
-        Some(Value::Number(number)) => number.to_string(),
-        _ if unverified && user_claim == "email" => {
-            return Err(Refusal::invalid("the identity provider has not verified this email address"));
-        }
-        _ => return Err(Refusal::invalid(format!("the token has no `{user_claim}` claim to name its user"))),
-    };
+    identity.subject = subject_of(&identity, user_claim).ok_or_else(|| match unverified && user_claim == "email" {
+        true => Refusal::invalid("the identity provider has not verified this email address"),
+        false => Refusal::invalid(format!("the token has no `{user_claim}` claim to name its user")),
+    })?;
     Ok(identity)
+}
+
+pub fn subject_of(identity: &Identity, user_claim: &str) -> Option<String> {
+    match identity.claim(user_claim)? {
+        Value::String(name) if !name.is_empty() => Some(name.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
 }
 
 /// Anyone can type someone else's address into a profile, so policy must not see one that is marked unverified.
