@@ -103,14 +103,10 @@ fn resolve(mut users: Vec<User>, target: Target<'_>) -> Result<(Digest, String, 
         (_, Source::Issuer(issuer)) => format!("user {:?} of {issuer}", user.subject),
         _ => format!("API key {:?}", user.subject),
     };
-    let named = |user: &&User| match target {
-        Target::User { user: name, tenant } => user.is_called(name) && tenant.is_none_or(|tenant| user.is_in(tenant)),
-        Target::Tenant(tenant) => user.is_in(tenant),
-    };
-    let mut found: Vec<_> = users.iter().filter(named).map(|user| (id_of(user), label_of(user))).collect();
+    let (Target::User { user: name, .. } | Target::Tenant(name)) = target;
+    let mut found: Vec<_> = named(&users, target).into_iter().map(|user| (id_of(user), label_of(user))).collect();
     found.sort();
     found.dedup_by_key(|(id, _)| *id);
-    let (Target::User { user: name, .. } | Target::Tenant(name)) = target;
     match <[_; 1]>::try_from(found) {
         Ok([(id, label)]) => {
             users.retain(|user| id_of(user) == id);
@@ -124,14 +120,51 @@ fn resolve(mut users: Vec<User>, target: Target<'_>) -> Result<(Digest, String, 
     }
 }
 
-impl User {
-    fn is_in(&self, tenant: &str) -> bool {
-        self.tenant == tenant || self.tenant_id.to_string() == tenant
+/// An id comes before a name, or whoever took another's id as their own name would shield them.
+fn named<'a>(users: &'a [User], target: Target<'_>) -> Vec<&'a User> {
+    let (name, tenant) = match target {
+        Target::User { user, tenant } => (Some(user), tenant),
+        Target::Tenant(tenant) => (None, Some(tenant)),
+    };
+    let mut found: Vec<_> = users.iter().collect();
+    if let Some(tenant) = tenant {
+        narrow(&mut found, |user| user.tenant_id.to_string() == tenant, |user| user.tenant == tenant);
+    }
+    if let Some(name) = name {
+        let has_id = |user: &User| [user.user_id, user.person()].iter().any(|id| id.to_string() == name);
+        let has_email = |user: &User| user.email.as_ref().is_some_and(|email| email.eq_ignore_ascii_case(name));
+        narrow(&mut found, has_id, |user| user.subject == name || has_email(user));
+    }
+    found
+}
+
+fn narrow(users: &mut Vec<&User>, has_id: impl Fn(&User) -> bool, has_name: impl Fn(&User) -> bool) {
+    let is_id = users.iter().any(|user| has_id(user));
+    users.retain(|user| if is_id { has_id(user) } else { has_name(user) });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn user(tenant: &str, subject: &str) -> User {
+        User {
+            tenant: tenant.into(),
+            tenant_id: Digest::random(),
+            user_id: Digest::random(),
+            source: Source::Issuer("https://id.example".into()),
+            subject: subject.into(),
+            email: None,
+            seen: 0,
+        }
     }
 
-    fn is_called(&self, name: &str) -> bool {
-        self.subject == name
-            || self.email.as_ref().is_some_and(|email| email.eq_ignore_ascii_case(name))
-            || [self.user_id, self.person()].iter().any(|id| id.to_string() == name)
+    #[test]
+    fn an_id_names_its_owner_even_if_another_has_it_as_a_name() {
+        let ann = user("acme", "ann");
+        let (tenant_id, user_id) = (ann.tenant_id.to_string(), ann.user_id.to_string());
+        let users = [ann.clone(), user(&tenant_id, &user_id)];
+        assert_eq!(named(&users, Target::Tenant(&tenant_id)), [&ann]);
+        assert_eq!(named(&users, Target::User { user: &user_id, tenant: None }), [&ann]);
     }
 }
