@@ -59,12 +59,8 @@ async fn apply(admin: &Visitor, target: Target<'_>, action: Action, name: &str) 
 
 /// In any tenant, since a user is cut off in all of them.
 fn is_self(visitor: &Visitor, user: &User) -> bool {
-    let caller = visitor.caller();
-    Caller::new(identity(user), caller.tenant.clone(), caller.tenant_id).user_id == caller.user_id
-}
-
-fn identity(user: &User) -> Identity {
-    Identity { source: user.source.clone(), subject: user.subject.clone(), client: None, claims: Default::default() }
+    let own = &visitor.caller().identity;
+    own.source == user.source && own.subject == user.subject
 }
 
 impl Users<'_> {
@@ -73,7 +69,9 @@ impl Users<'_> {
     }
 
     fn is_cut_off(&self, user: &User) -> bool {
-        self.visitor.console.auth.is_cut_off(&Caller::new(identity(user), user.tenant.clone(), user.tenant_id))
+        let (source, subject) = (user.source.clone(), user.subject.clone());
+        let identity = Identity { source, subject, client: None, claims: Default::default() };
+        self.visitor.console.auth.is_cut_off(&Caller::new(identity, user.tenant.clone(), user.tenant_id))
     }
 
     fn source<'a>(&self, user: &'a User) -> &'a str {
