@@ -71,8 +71,10 @@ impl FromRequestParts<Site> for Visit {
     async fn from_request_parts(parts: &mut Parts, site: &Site) -> Result<Self, Response> {
         let Path(name) = Path::<String>::from_request_parts(parts, site).await.map_err(IntoResponse::into_response)?;
         // A code is not carried through sign-in, where it would be one more URL to leak from.
-        let page = parts.uri.path().trim_end_matches("/callback").trim_end_matches("/disconnect");
-        let here = parts.uri.path_and_query().filter(|_| page == parts.uri.path()).map_or(page, |whole| whole.as_str());
+        let here = match parts.uri.path().match_indices('/').nth(2) {
+            Some((end_of_name, _)) => &parts.uri.path()[..end_of_name],
+            None => parts.uri.path_and_query().map_or("/", |whole| whole.as_str()),
+        };
         let browser = site.auth.browser(&parts.headers, here).await?;
         let access = &browser.user.access;
         let index = site.dispatcher.config.server_index(&name).filter(|index| access.grant(*index).is_some());
