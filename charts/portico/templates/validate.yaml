@@ -38,6 +38,9 @@
   {{- fail "several replicas need Redis: add `cluster` to config" }}
 {{- end }}
 {{- with $config.cluster }}
+  {{- if not $config.auth }}
+    {{- fail "replicas need `auth` in config: without it each would make a key of its own" }}
+  {{- end }}
   {{- range ternary .secret (list .secret) (kindIs "slice" .secret) }}
     {{- if not (contains "${" (toString .)) }}
       {{- fail "cluster.secret must be a reference, such as ${file:/etc/secrets/portico/secret}: config goes into a ConfigMap" }}

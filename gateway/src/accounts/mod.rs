@@ -15,6 +15,7 @@ use http::{HeaderMap, StatusCode};
 
 use crate::auth::pages::{self, Notice};
 use crate::auth::{Auth, Browser, Refusal, deadline};
+use crate::config;
 use crate::config::CredentialKind;
 use crate::dispatch::Dispatcher;
 use crate::identity::Caller;
@@ -198,8 +199,7 @@ async fn disconnect(visit: Visit, headers: HeaderMap, Form(form): Form<Fields>) 
 
 /// Served for any name that a server could have, so that it tells nobody which exist.
 async fn document(State(site): State<Site>, Path(name): Path<String>) -> Response {
-    let is_name = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    match is_name {
+    match config::is_name(&name, 64) {
         true => Json(upstream::client_document(site.dispatcher.config.base_url(), &name)).into_response(),
         false => StatusCode::NOT_FOUND.into_response(),
     }

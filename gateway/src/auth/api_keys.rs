@@ -8,6 +8,7 @@ use super::Refusal;
 use super::proof::Proof;
 use crate::config::{self, ApiKey, Config, Sha256};
 use crate::identity::{Digest, Identity, Source, random_token, unix_now};
+use crate::process::private_file;
 
 /// Lets secret scanners find a key, and keeps a mistyped one from being sent to a provider.
 const PREFIX: &str = "ptk_";
@@ -95,10 +96,7 @@ fn default_identity() -> Identity {
 /// Renamed into place, so that a crash leaves no half of a key.
 fn write_key(path: &Path) -> io::Result<()> {
     let draft = path.with_extension(Digest::random().to_string());
-    let mut options = std::fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create_new(true).open(&draft)?;
+    let mut file = private_file().write(true).create_new(true).open(&draft)?;
     writeln!(file, "{}", new_key().0)?;
     file.sync_all()?;
     std::fs::rename(draft, path)

@@ -13,6 +13,7 @@ use url::form_urlencoded;
 use crate::config::{ClientTls, FilePath};
 use crate::net;
 use crate::wire::Payload;
+use crate::wire::read_document;
 
 /// A refresh makes two requests, and hosts allow it ten seconds.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -99,9 +100,5 @@ pub fn json<T: DeserializeOwned>(url: &str, response: &Response<Bytes>) -> Resul
     if response.status() != 200 {
         return Err(format!("{url} answered with status {}", response.status().as_u16()));
     }
-    parse(response.body()).ok_or_else(|| format!("{url} did not answer with the JSON that was expected"))
-}
-
-pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).ok()
+    read_document(response.body()).ok_or_else(|| format!("{url} did not answer with the JSON that was expected"))
 }

@@ -14,6 +14,7 @@ use super::fetch::{self, Fetcher};
 use super::jwt::{Jwt, KeySet};
 use crate::config::{Config, FilePath, Issuer, is_secure};
 use crate::identity::Claims;
+use crate::wire::read_document;
 
 /// Older keys are fetched again in the background, so that a withdrawn one stops working.
 const STALE_AFTER: Duration = Duration::from_secs(600);
@@ -226,7 +227,7 @@ impl Provider {
 
 fn read_keys(path: &FilePath) -> Result<KeySet, String> {
     let json = std::fs::read(path).map_err(|error| error.to_string())?;
-    KeySet::new(&fetch::parse(&json).ok_or("it is not JSON")?)
+    KeySet::new(&read_document(&json).ok_or("it is not JSON")?)
 }
 
 impl Metadata {

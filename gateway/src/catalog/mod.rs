@@ -44,6 +44,7 @@ pub struct Catalog {
     config: Arc<Config>,
     /// In the order of the file.
     shelves: Vec<Arc<Shelf>>,
+    by_name: HashMap<String, usize>,
     by_prefix: HashMap<String, usize>,
     unprefixed: Vec<usize>,
     rendered: Cache<Digest, Raw, BySize>,
@@ -98,6 +99,7 @@ impl Catalog {
         Self {
             config: config.clone(),
             shelves,
+            by_name: config.servers.iter().map(|server| server.name.clone()).zip(0..).collect(),
             by_prefix: prefixes()
                 .filter(|(_, prefix)| !prefix.is_empty())
                 .map(|(at, prefix)| (prefix.clone(), at))
@@ -111,6 +113,11 @@ impl Catalog {
 
     pub fn server(&self, index: usize) -> &Arc<Server> {
         &self.shelves[index].server
+    }
+
+    /// Unlike [`Config::server_index`], it takes no longer with more servers.
+    pub fn server_index(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &Arc<Server>> {

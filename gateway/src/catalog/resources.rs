@@ -59,7 +59,7 @@ impl Resources<'_> {
         let View { catalog, from, single, .. } = self.view;
         let routed = match (single, unqualify(uri)) {
             (Some(server), _) => Some((server, uri.to_owned())),
-            (None, Some((server, own))) => catalog.config.server_index(server).map(|server| (server, own)),
+            (None, Some((server, own))) => catalog.server_index(server).map(|server| (server, own)),
             (None, None) => self.owner(uri).or_else(|| self.linked(uri)).map(|server| (server, uri.to_owned())),
         };
         let (server, own) = routed.ok_or_else(|| View::unknown(Kind::Resource, uri, false))?;
@@ -162,7 +162,7 @@ impl Resources<'_> {
 
     fn linked(&self, uri: &str) -> Option<usize> {
         let catalog = self.view.catalog;
-        catalog.config.server_index(&catalog.lasting.links.get(&self.link_key(uri))?)
+        catalog.server_index(&catalog.lasting.links.get(&self.link_key(uri))?)
     }
 
     fn link_key(&self, uri: &str) -> Digest {

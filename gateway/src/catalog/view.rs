@@ -142,7 +142,7 @@ impl<'a> View<'a> {
 
     /// Whether the caller may hear of this change.
     pub fn concerns(self, news: &News) -> bool {
-        let Some(server) = self.catalog.config.server_index(&news.server) else { return false };
+        let Some(server) = self.catalog.server_index(&news.server) else { return false };
         let granted = self.single.is_none_or(|single| single == server)
             && self.access.grant(server).is_some_and(|grant| grant.covers(news.kind));
         granted

@@ -2,8 +2,10 @@
 
 mod connect;
 mod import;
+mod output;
 mod revoke;
 mod serve;
+mod stored;
 mod tools;
 mod usage;
 

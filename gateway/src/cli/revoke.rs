@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::tools::output::print;
+use super::output::print;
+use super::stored;
 use crate::auth::{self, Action, Target};
-use crate::config::{self, Overrides, Secrets};
 use crate::process::Folders;
 use crate::store::Store;
 
@@ -12,7 +12,7 @@ use crate::store::Store;
 #[command(group = clap::ArgGroup::new("target").required(true).multiple(true))]
 pub struct Args {
     /// The gateway's file. The command needs the same access to the state folder or Redis as the gateway has.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
     /// The state folder, if the gateway was given one by flag.
     #[arg(long, value_name = "FOLDER")]
@@ -32,8 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), String> {
-    let overrides = Overrides { state_dir: args.state_dir, ..Default::default() };
-    let config = config::load_with(&args.config, Secrets::Required, &overrides).map_err(|error| error.to_string())?;
+    let config = stored::config(Some(&args.config), args.state_dir)?;
     let store = Store::attach(&config).await.map_err(|error| error.to_string())?;
     let target = match (args.user.as_deref(), args.tenant.as_deref()) {
         (Some(user), tenant) => Target::User { user, tenant },

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use jiff::civil::Date;
 use serde::Serialize;
 
-use super::tools::output::print;
-use crate::config::{self, Config, Overrides, Secrets};
+use super::output::print;
+use super::stored;
 use crate::identity::Digest;
 use crate::store::Store;
 use crate::telemetry::{Counts, Period, UsageRow, read_usage};
@@ -15,7 +15,7 @@ use crate::telemetry::{Counts, Period, UsageRow, read_usage};
 #[derive(clap::Args)]
 pub struct Args {
     /// The gateway's file. Leave it out for a gateway that serves a command.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The state folder, if the gateway was given one by flag.
     #[arg(long, value_name = "FOLDER")]
@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> Result<(), String> {
     if days.is_empty() {
         return Err("--from is later than --to".into());
     }
-    let config = load(&args).map_err(|error| error.to_string())?;
+    let config = stored::config(args.config.as_deref(), args.state_dir)?;
     let store = Store::attach(&config).await.map_err(|error| error.to_string())?;
     let mut rows = read_usage(&store, args.period, days).await.map_err(|error| error.to_string())?;
     if let Some(tenant) = &args.tenant {
@@ -84,18 +84,6 @@ pub async fn run(args: Args) -> Result<(), String> {
         false => table(&totals, args.by),
     };
     print(&(report + "\n"))
-}
-
-/// The embedded store needs none of the file's secrets, so the reader need not have them.
-fn load(args: &Args) -> Result<Config, config::Error> {
-    let overrides = Overrides { state_dir: args.state_dir.clone(), ..Overrides::default() };
-    let Some(file) = &args.config else { return Config::for_command(vec!["unused".into()], overrides) };
-    config::load_with(file, Secrets::Required, &overrides).or_else(|missing| {
-        config::load_with(file, Secrets::Skipped, &overrides)
-            .ok()
-            .filter(|config| config.cluster.is_none())
-            .ok_or(missing)
-    })
 }
 
 fn totals(rows: Vec<UsageRow>, by: Detail) -> Vec<Total> {

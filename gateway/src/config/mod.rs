@@ -50,4 +50,4 @@ pub use tenant::{Admins, EVERY_SERVER, Endpoint, Match, Role, Tenant, ToolSearch
 pub use tls::*;
 pub use transport::{Http, Stdio, Transport, Tunnel};
 pub use urls::{is_loopback, is_secure};
-pub use values::{FilePath, LocalPath, OneOrMany, Secret, Sha256, Size};
+pub use values::{FilePath, LocalPath, OneOrMany, Secret, Sha256, Size, is_name};

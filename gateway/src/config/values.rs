@@ -257,7 +257,7 @@ pub(super) fn marked<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 /// Whether `name` is 1 to `longest` characters of `[A-Za-z0-9_-]`.
-pub(super) fn is_name(name: &str, longest: usize) -> bool {
+pub fn is_name(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

@@ -20,7 +20,6 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::{get, post};
 
-pub use crate::auth::identity_from_claims;
 use crate::auth::{Auth, pages};
 use crate::dispatch::Dispatcher;
 use crate::policy::Policy;

@@ -24,6 +24,8 @@ struct Server<'a> {
     name: &'a str,
     description: &'a str,
     state: &'static str,
+    /// The visitor has yet to connect an account of their own.
+    needs_account: bool,
     tools: Vec<Tool<'a>>,
     /// Tools that match but are not shown.
     more: usize,
@@ -40,14 +42,21 @@ pub async fn page(visitor: Visitor) -> Page {
     let (from, query) = (visitor.requester(), visitor.field("q"));
     let view =
         View { catalog: &visitor.console.dispatcher.catalog, access: visitor.access(), from: &from, single: None };
+    let mut unconnected = Vec::new();
+    for (index, _) in view.grants() {
+        let server = view.catalog.server(index);
+        if server.keeps_accounts() && matches!(server.is_connected(visitor.caller()).await, Ok(false)) {
+            unconnected.push(index);
+        }
+    }
     let (offers, quotas) = tokio::join!(view.offers(), visitor.access().quotas());
-    let servers = offers.iter().map(|offer| Server::new(&visitor, offer, query));
+    let servers = offers.iter().map(|offer| Server::new(&visitor, offer, query, unconnected.contains(&offer.server)));
     let servers = servers.filter(|server| !server.tools.is_empty() || text::matches(query, [server.name])).collect();
     show(&Servers { visitor: &visitor, query, quotas, servers })
 }
 
 impl<'a> Server<'a> {
-    fn new(visitor: &'a Visitor, offer: &'a Offer, query: &str) -> Self {
+    fn new(visitor: &'a Visitor, offer: &'a Offer, query: &str, needs_account: bool) -> Self {
         let dispatcher = &visitor.console.dispatcher;
         let settings = &dispatcher.config.servers[offer.server];
         let tools = offer.entries(Kind::Tool).map(|entry| Tool::new(visitor, offer.server, entry));
@@ -61,6 +70,7 @@ impl<'a> Server<'a> {
             name: &settings.name,
             description: settings.description.as_deref().unwrap_or_default(),
             state: dispatcher.catalog.server(offer.server).status().state,
+            needs_account,
             tools: tools.by_ref().take(MOST_TOOLS).collect(),
             more: tools.count(),
             summary: counts.collect::<Vec<_>>().join(" · "),

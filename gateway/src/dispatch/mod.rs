@@ -75,7 +75,7 @@ impl Dispatcher {
         let named = |prefix| path.strip_prefix(prefix)?.strip_suffix("/mcp");
         let unknown = || Failure::new(Code::UnknownEndpoint, "there is no such endpoint");
         let single = named("/servers/")
-            .map(|name| self.config.server_index(name).filter(|server| access.grant(*server).is_some()));
+            .map(|name| self.catalog.server_index(name).filter(|server| access.grant(*server).is_some()));
         let access = match named("/endpoints/") {
             Some(name) => access.narrowed(self.config.endpoints.get(name).ok_or_else(unknown)?),
             None => access.clone(),

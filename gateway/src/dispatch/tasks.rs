@@ -100,7 +100,7 @@ impl Dispatcher {
     pub(super) fn open_task(&self, from: &Requester, sealed: &str) -> Option<(usize, Ticket)> {
         let ticket: Ticket = self.store.sealer().open_token(&[b"task", from.user().as_ref()], sealed)?;
         let usable = ticket.expires > identity::unix_now() && ticket.modern == from.host.revision.is_modern();
-        Some((self.config.server_index(&ticket.server).filter(|_| usable)?, ticket))
+        Some((self.catalog.server_index(&ticket.server).filter(|_| usable)?, ticket))
     }
 
     pub(super) fn route_task(&self, call: &mut Call) -> Result<Route, Failure> {

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{
@@ -13,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::backend::{Condition, Entries, Expiry, PAGE, Write, Written, milliseconds};
 use super::{Error, Result};
+use crate::identity::unix_ms;
 
 /// The system caches the file too, and that memory is not ours.
 const CACHE_BYTES: usize = 1 << 20;
@@ -91,7 +91,7 @@ impl Embedded {
         self.run(|database| {
             let transaction = database.begin_write()?;
             let mut swept = false;
-            for entry in transaction.open_table(EXPIRIES)?.extract_if(..(now() + 1, "", ""), |_, ()| true)? {
+            for entry in transaction.open_table(EXPIRIES)?.extract_if(..(unix_ms() + 1, "", ""), |_, ()| true)? {
                 let entry = entry?.0;
                 let (_, space, key) = entry.value();
                 transaction.open_table(table(space))?.remove(key)?;
@@ -221,7 +221,7 @@ fn apply(transaction: &WriteTransaction, write: &Write) -> Outcome<Written> {
     };
     let expiry = match write.expiry {
         Expiry::Never => NEVER,
-        Expiry::After(ttl) => now() + milliseconds(ttl),
+        Expiry::After(ttl) => unix_ms() + milliseconds(ttl),
         Expiry::Unchanged => old_expiry,
     };
     table.insert(key, (expiry, value.as_slice()))?;
@@ -236,11 +236,7 @@ fn table(space: &str) -> TableDefinition<'_, &'static str, Record> {
 }
 
 fn live((expiry, value): (u64, &[u8])) -> Option<Vec<u8>> {
-    (expiry > now()).then(|| value.to_vec())
-}
-
-fn now() -> u64 {
-    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+    (expiry > unix_ms()).then(|| value.to_vec())
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {

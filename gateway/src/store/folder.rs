@@ -1,11 +1,12 @@
 //! The state folder's own files: the lock, the secret and the database.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
 use crate::identity::random_token;
+use crate::process::private_file;
 
 /// Makes the folder private, unless it already holds something and so may have other uses.
 pub(super) fn prepare(folder: &Path) -> Result<()> {
@@ -67,10 +68,7 @@ pub(super) fn secret(folder: &Path, create: bool) -> Result<Vec<u8>> {
 }
 
 fn open_private(path: &Path) -> Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(false).open(path).map_err(|error| failed(path, error))
+    private_file().write(true).create(true).truncate(false).open(path).map_err(|error| failed(path, error))
 }
 
 fn failed(path: &Path, error: io::Error) -> Error {

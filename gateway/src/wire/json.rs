@@ -325,6 +325,11 @@ impl Object {
     }
 }
 
+/// A whole JSON document, such as a provider's metadata. Some servers and editors begin one with a byte order mark.
+pub fn read_document<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).ok()
+}
+
 /// Equal for keys that a case-insensitive parser takes for the same, such as `k`, `K` and the Kelvin sign.
 pub fn fold_case(key: &str) -> String {
     const DOT_ABOVE: char = '\u{307}';

@@ -17,7 +17,7 @@ mod uri_template;
 pub use budget::{Allowance, Budget, Buffer};
 pub use envelope::response_id;
 pub use failure::{Code, Failure, Fault};
-pub use json::{Object, Raw, fold_case};
+pub use json::{Object, Raw, fold_case, read_document};
 pub use kind::Kind;
 pub use lines::{Line, Lines};
 pub use message::{Message, Notification, Parsed, Reply, Request, Response};

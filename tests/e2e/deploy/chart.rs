@@ -57,6 +57,7 @@ async fn a_broken_or_unsafe_combination_is_refused_with_its_cause() {
         (cluster(secret, "written-out"), "cluster.secret must be a reference"),
         (cluster(secret, "['${NEW}', written-out]"), "cluster.secret must be a reference"),
         (cluster("${REDIS_URL}", "redis://:written-out@redis"), "password of Redis"),
+        (cluster("auth:", "# auth:"), "a key of its own"),
         (with(&format!("{CLUSTER}  sentinel: {{ master: m, password: written-out }}")), "password of Redis"),
         (cluster("${POD_IP}", "portico"), "set cluster.advertise"),
         (merged(everything(), json!({"autoscaling": {"enabled": true, "minReplicas": 11}})), "above maxReplicas"),

@@ -11,7 +11,9 @@ public_url: https://mcp.example.com
 servers: { docs: { url: 'http://127.0.0.1:3001/mcp' } }
 ";
 
+/// Its one key is `ann`'s.
 pub const CLUSTER: &str = "
+auth: { api_keys: [{ name: ann, sha256: '${ANN_SHA256}' }] }
 cluster:
   redis: ${REDIS_URL}
   secret: ${file:/etc/secrets/portico/secret}

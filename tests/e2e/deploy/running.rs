@@ -51,11 +51,13 @@ async fn the_gateway_starts_on_the_default_values() {
 async fn replicas_find_each_other_on_what_the_chart_rendered() {
     let (image, redis, server) = (Image::minimal().await, Redis::start().await, Fault::http(json!({})).await);
     let config = format!(
-        "public_url: https://mcp.example.com\nauth: {}\nservers: {{ s: {} }}{CLUSTER}  listen: ${{POD_IP}}:7946\n",
-        api_keys(&["ann"]),
+        "public_url: https://mcp.example.com\nservers: {{ s: {} }}{CLUSTER}  listen: ${{POD_IP}}:7946\n",
         server.entry()
     );
-    let env = json!([{"name": "REDIS_URL", "valueFrom": {"secretKeyRef": {"name": "portico", "key": "redis"}}}]);
+    let env = json!([
+        {"name": "REDIS_URL", "valueFrom": {"secretKeyRef": {"name": "portico", "key": "redis"}}},
+        {"name": "ANN_SHA256", "value": api_keys(&["ann"])["api_keys"][0]["sha256"]},
+    ]);
     let secret = json!({"redis": redis.url(), "secret": sha256("cluster") + "\n"});
     let mut pods = Vec::new();
     for ip in [Pod::free_ip(), Pod::free_ip()] {

@@ -14,6 +14,7 @@ use crate::auth::fetch::{self, Fetcher};
 use crate::auth::jwt::{self, KeySet};
 use crate::config::{ClientDocuments, Login};
 use crate::identity::Claims;
+use crate::wire::read_document;
 
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_URL: usize = 512;
@@ -76,7 +77,7 @@ impl Documents {
             Some((body, _)) => body,
             None => self.fetch(url).await?,
         };
-        fetch::parse(&body).ok_or_else(|| Refusal::invalid("the client's document is not a JSON object"))
+        read_document(&body).ok_or_else(|| Refusal::invalid("the client's document is not a JSON object"))
     }
 
     async fn fetch(&self, url: &str) -> Result<bytes::Bytes, Refusal> {

@@ -15,6 +15,7 @@ use crate::auth::provider::{Metadata, Provider};
 use crate::auth::{Refusal, fetch, proof};
 use crate::config::{Config, Login, Secret};
 use crate::identity::Claims;
+use crate::wire::read_document;
 
 /// Claims about a token rather than its user, and bulky ones that no rule reads.
 const NOT_CARRIED: &[&str] = &[
@@ -204,7 +205,7 @@ impl Oidc {
             form.extend(secret.map(|secret| ("client_secret", secret)));
         }
         let response = self.provider.fetcher.post(url, basic, &form).await.map_err(unavailable)?;
-        let body: Value = fetch::parse(response.body()).unwrap_or_default();
+        let body: Value = read_document(response.body()).unwrap_or_default();
         match body["error"].as_str() {
             None => fetch::json(url, &response).map_err(unavailable),
             Some(

@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::clients::{self, Client, Credential, Origin};
 use super::error::{OAuthError, reply};
-use crate::auth::{Auth, Refusal, fetch, jwt};
+use crate::auth::{Auth, Refusal, jwt};
 use crate::identity::{Claims, Digest, random_token, unix_now};
+use crate::wire::read_document;
 
 const CONTEXT: &[&[u8]] = &[b"client registration v1"];
 /// Holds a mark for each registration that someone has signed in with lately.
@@ -26,7 +27,7 @@ struct Registration(u64, String, Vec<String>, Option<Digest>);
 
 pub async fn register(State(auth): State<Auth>, body: Bytes) -> Result<Response, OAuthError> {
     let invalid = |description| OAuthError::new("invalid_client_metadata", description);
-    let metadata: Claims = fetch::parse(&body).ok_or_else(|| invalid("the body is not a JSON object"))?;
+    let metadata: Claims = read_document(&body).ok_or_else(|| invalid("the body is not a JSON object"))?;
     let redirect_uris = clients::redirects_in(&metadata, auth.settings().login());
     if redirect_uris.is_empty() {
         let rule = "a redirect URI must be https, http on loopback, or of a scheme in `auth.login.app_schemes`";

@@ -6,7 +6,7 @@ mod references;
 pub(super) mod secrets;
 mod variables;
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -14,8 +14,9 @@ use serde_json::{Map, Value, json};
 
 use self::hosts::{Entry, HostFile};
 use self::variables::Variables;
-use super::tools::output::print;
+use super::output::print;
 use crate::config::{self, Overrides, Secrets};
+use crate::process::private_file;
 
 /// The longest name that also serves as a prefix.
 const LONGEST_NAME: usize = 32;
@@ -105,10 +106,7 @@ fn free_name(wanted: &str, taken: &Map<String, Value>) -> String {
 }
 
 fn write_new(path: &Path, text: &str) -> Result<(), String> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let file = options.write(true).create_new(true).open(path);
+    let file = private_file().write(true).create_new(true).open(path);
     file.and_then(|mut file: fs::File| file.write_all(text.as_bytes()))
         .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::output::section;
+use crate::auth;
+use crate::cli::output::section;
 use crate::config::{Config, Mistake};
 use crate::identity::{Claims, Identity, Source};
 use crate::policy::{Access, Policy};
 use crate::store::Store;
-use crate::{auth, console};
 
 #[derive(clap::Args)]
 pub struct CallerArgs {
@@ -56,7 +56,7 @@ impl CallerArgs {
     fn claimed(&self, claims: &str, config: &Config) -> Result<Identity, String> {
         let claims: Claims =
             serde_json::from_str(claims).map_err(|error| format!("--claims must be a JSON object: {error}"))?;
-        console::identity_from_claims(config, self.issuer.as_deref(), claims)
+        auth::identity_from_claims(config, self.issuer.as_deref(), claims)
     }
 }
 

@@ -1,8 +1,8 @@
 //! `portico check`: validates a file, and on request tries everything that it names.
 
-use super::output::{print, section};
 use super::{FileArgs, contact, listed, review};
 use crate::catalog::{Hosts, Survey};
+use crate::cli::output::{print, section};
 use crate::process::Launcher;
 use crate::wire::Kind;
 
@@ -23,6 +23,7 @@ pub async fn run(args: Args) -> Result<(), String> {
     // The file may be meant for another machine, so what this one cannot confine is only a warning.
     let launcher = Launcher::new(&config);
     let mut warnings = review::unreachable(&config);
+    warnings.extend(review::locked_out(&config));
     warnings.extend(config.servers.iter().filter_map(|server| launcher.check(server).err()));
 
     let mut failed = Vec::new();

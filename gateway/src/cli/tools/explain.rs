@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use super::caller::{self, CallerArgs};
-use super::output::{print, section, table};
 use super::{FileArgs, contact, listed};
 use crate::catalog::Hosts;
+use crate::cli::output::{print, section, table};
 use crate::config::Config;
 use crate::policy::{Access, Explanation, Reason};
 

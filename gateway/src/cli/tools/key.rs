@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::output::print;
 use crate::auth;
+use crate::cli::output::print;
 use crate::config::escape;
 
 #[derive(clap::Subcommand)]

@@ -6,12 +6,12 @@ mod contact;
 mod explain;
 mod key;
 mod listed;
-pub(super) mod output;
 mod pin;
 mod review;
 
 use std::path::PathBuf;
 
+use super::output;
 use crate::config::{self, Config, Secrets};
 
 #[derive(clap::Subcommand)]
@@ -42,7 +42,7 @@ pub async fn run(command: Command) -> Result<(), String> {
 #[derive(clap::Args)]
 struct FileArgs {
     /// The configuration file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
     /// Accept variables and files that are missing, as in a pull request's CI
     #[arg(long, conflicts_with = "connect")]

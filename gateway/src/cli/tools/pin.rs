@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::caller::CallerArgs;
 use super::contact;
-use super::output::{print, section};
 use crate::catalog::{Hosts, Survey};
+use crate::cli::output::{print, section};
 use crate::config::{self, Lock, PinnedTools};
 use crate::dispatch::visible;
 use crate::identity::Digest;

@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
+use crate::auth;
 use crate::cli::import::secrets::{is_path, is_secret_header, is_secret_name};
 use crate::config::{Config, EVERY_SERVER, Isolation, Server, Stdio, Template, Transport};
+use crate::policy::Policy;
+use crate::store::Store;
 
 /// Each server with something that several users have in common, and what that is.
 pub fn shared(config: &Config) -> Vec<[String; 2]> {
@@ -60,6 +63,21 @@ fn folders(stdio: &Stdio) -> impl Iterator<Item = String> {
 fn among(value: &Template) -> Option<&'static str> {
     let who = if value.uses_caller() { "within a tenant" } else { "by all" };
     (!value.uses_user() && !value.uses_instance_dir()).then_some(who)
+}
+
+/// Keys that would get 403, and administrators who have no way to sign in.
+pub fn locked_out(config: &Config) -> Vec<String> {
+    let policy = Policy::new(config, &Store::in_memory(), None);
+    let placed_by_claims = config.auth.api_keys().iter().filter(|key| key.tenant.is_none());
+    let is_placed = |name| auth::key_identity(config, name).is_some_and(|identity| policy.admit(identity).is_ok());
+    let mut warnings: Vec<_> = placed_by_claims
+        .filter(|key| !is_placed(&key.name))
+        .map(|key| format!("the key `{}` is in no tenant; give it a `tenant`, or `claims` that match one", key.name))
+        .collect();
+    if config.console && config.admins.is_some() && !config.auth.serves_hosts() {
+        warnings.push("no administrator can sign in to the console; add `auth.login`".into());
+    }
+    warnings
 }
 
 /// Tenants that nobody can be in, and servers that nobody can use.

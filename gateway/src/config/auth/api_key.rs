@@ -27,7 +27,9 @@ pub struct ApiKey {
 
 impl ApiKey {
     pub(super) fn validate(&self, earlier: &[Self], config: &Config) -> Result<(), Mistake> {
-        if self.name.is_empty() || earlier.iter().any(|other| other.name == self.name && other.tenant == self.tenant) {
+        // A key that names no tenant may be placed in the other's, and the two would be one user.
+        let may_meet = |other: &Self| other.tenant.is_none() || self.tenant.is_none() || other.tenant == self.tenant;
+        if self.name.is_empty() || earlier.iter().any(|other| other.name == self.name && may_meet(other)) {
             return Err(Mistake::at("name", "each key needs a name of its own; to rotate one, make `sha256` a list"));
         }
         if self.sha256.is_empty() || self.sha256.contains(&Sha256::of(b"")) {

@@ -87,6 +87,11 @@ impl Auth {
     }
 
     pub(super) fn validate(&self, config: &Config) -> Result<(), Mistake> {
+        if matches!(self, Self::DefaultKey) && config.cluster.is_some() {
+            return Err(Mistake::new(
+                "with `cluster`, give `api_keys`, `issuers` or `login`; otherwise each replica would make a key of its own",
+            ));
+        }
         let Self::Configured(settings) = self else { return Ok(()) };
         if settings.api_keys.is_empty() && settings.issuers.is_empty() && settings.login.is_none() {
             return Err(Mistake::new(
@@ -149,6 +154,7 @@ mod tests {
             ("{}".into(), "nobody could call"),
             ("{login: {}}".into(), "nobody could sign in"),
             (format!("{{api_keys: [{key}, {key}]}}"), "a name of its own"),
+            (format!("{{api_keys: [{key}, {}]}}", key.replace("name: a", "name: a, tenant: t")), "a name of its own"),
             (format!("{{api_keys: [{key}, {}]}}", key.replace("name: a", "name: b")), "the same hash"),
             (format!("{{api_keys: [{}]}}", key.replace("name: a", "name: a, expires: soon")), "expected a date"),
             ("{issuers: [{issuer: 'http://a.example'}]}".into(), "https URL"),
@@ -175,5 +181,11 @@ mod tests {
                 Config::from_yaml(&format!("servers: {{}}\ntenants: {{}}\nauth: {auth}")).unwrap_err().to_string();
             assert!(error.contains(cause), "{auth}: {error}");
         }
+    }
+
+    #[test]
+    fn replicas_must_be_given_credentials_that_all_of_them_know() {
+        let file = format!("servers: {{}}\ncluster: {{redis: 'redis://redis', secret: {}}}", "s".repeat(32));
+        assert!(Config::from_yaml(&file).unwrap_err().cause.contains("a key of its own"));
     }
 }

@@ -8,6 +8,13 @@ use crate::config::{Overrides, Secrets, load, parse, schema};
 const GENERATED: &str =
     "<!-- The rest is generated from the source: UPDATE_DOCS=1 cargo test config::tests::manual -->\n";
 
+/// The rest of the file, for an example that shows a part of one.
+const SURROUNDINGS: [(&str, &str); 3] = [
+    ("auth", "{ api_keys: [{ name: ci, tenant: acme, sha256: THE_KEYS_SHA256 }] }"),
+    ("servers", "{ files: { command: files }, billing: { command: billing } }"),
+    ("tenants", "{ acme: { match: { org: acme }, servers: { files: all } } }"),
+];
+
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
@@ -48,20 +55,23 @@ fn every_example_file_loads() {
     }
 }
 
-/// A block is a whole file if it has `servers` at the top level.
+/// A block with `servers` at the top level is a whole file.
 #[test]
-fn every_whole_file_in_the_manual_loads() {
+fn every_example_in_the_manual_loads() {
     let mut loaded = 0;
     let pages = ["docs", "config"].iter().flat_map(|folder| files_in(&in_repository(folder), "md"));
     for page in pages.chain([in_repository("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         for (start, _) in text.match_indices("```yaml\n") {
             let block = text[start..].split("```").nth(1).unwrap().trim_start_matches("yaml");
-            if block.lines().any(|line| line.starts_with("servers:")) {
-                let at_its_line = "\n".repeat(text[..start].matches('\n').count()) + block;
-                parse(&at_its_line, &page, Secrets::Skipped, &Overrides::default()).unwrap_or_else(|e| panic!("{e}"));
-                loaded += 1;
+            let has = |key: &str| block.contains(&format!("\n{key}:"));
+            let mut file = "\n".repeat(text[..start].matches('\n').count()) + block;
+            for (key, value) in SURROUNDINGS.iter().filter(|(key, _)| !has(key) && !has("servers")) {
+                file += &format!("{key}: {value}\n");
             }
+            let file = file.replace("THE_KEYS_SHA256", &"a".repeat(64));
+            parse(&file, &page, Secrets::Skipped, &Overrides::default()).unwrap_or_else(|error| panic!("{error}"));
+            loaded += 1;
         }
     }
     assert!(loaded > 0);

@@ -1,6 +1,6 @@
 //! Where audit lines go: standard output, a rotated file or a collector.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 
 use super::Entry;
 use crate::config::{Audit, AuditSink};
+use crate::process::private_file;
 use crate::telemetry::otlp::Signal;
 
 const LOGS: Signal = Signal("LOGS");
@@ -103,10 +104,7 @@ impl Rotated {
 
 /// Opens the file, and ends the line that a crash may have cut short.
 fn append(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.read(true).append(true).create(true).open(path)?;
+    let mut file = private_file().read(true).append(true).create(true).open(path)?;
     let mut last = *b"\n";
     if file.metadata()?.len() > 0 {
         file.seek(SeekFrom::End(-1))?;

@@ -11,6 +11,7 @@ use url::{Host, Url};
 use crate::config::{ClientTls, ServerAuth, is_secure};
 use crate::net;
 use crate::wire::Payload;
+use crate::wire::read_document;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 256 * 1024;
@@ -100,8 +101,7 @@ pub async fn get<T: DeserializeOwned>(client: &net::Client, url: &str) -> Result
 }
 
 pub fn json<T: DeserializeOwned>(response: &Response<Bytes>) -> Option<T> {
-    let body = response.body();
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
+    read_document(response.body())
 }
 
 /// An OAuth error's code, if it looks like one. Its description is never shown, since it may quote what we sent.
