@@ -36,7 +36,7 @@ struct Arguments {
     #[arg(long)]
     binary: Option<PathBuf>,
     /// Length of one round
-    #[arg(long, default_value_t = 400, value_parser = clap::value_parser!(u64).range(1..=60_000))]
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..=60_000))]
     millis: u64,
     /// Rounds of each case; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setpriority_process, setrlimit};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 /// How long anything may take before its case fails.
@@ -157,7 +157,11 @@ pub fn pin_thread(core: usize) -> Result<()> {
 
 /// For a thread that stands for another machine, and so must not take the cores from what is measured.
 pub fn give_way() -> Result<()> {
-    Ok(setpriority_process(Some(gettid()), 19)?)
+    // A nice thread still runs out its time slice when another wakes; one of the idle class does not.
+    let thread = gettid().as_raw_nonzero().to_string();
+    let status = Command::new("chrt").args(["--idle", "--pid", "0", &thread]).status().context("cannot run chrt")?;
+    ensure!(status.success(), "chrt failed: {status}");
+    Ok(())
 }
 
 pub fn raise_file_limit() -> Result<()> {

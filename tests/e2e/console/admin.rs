@@ -77,3 +77,16 @@ async fn an_administrator_from_the_provider_explains_claims_and_keys() {
     let pasted = ann.post("/console/explain", &[("who", &api_key("eve"))]).await;
     assert!(pasted.html.contains("no API key has that name") && !pasted.html.contains(&api_key("eve")));
 }
+
+#[tokio::test]
+async fn an_administrator_cuts_off_another_tenants_key_of_the_same_name() {
+    let [a, b] = servers();
+    let mut config = organisation(&a, &b);
+    config["auth"]["api_keys"][2]["name"] = "ann".into();
+    let gateway = Gateway::start(config).await;
+    assert_eq!(gateway.list_status(&api_key("eve")).await, 200);
+    let mut ann = Person::with_key(&gateway, "ann").await;
+    until("the namesake to be listed", async || ann.read("/console/users").await.contains("Cut off ann")).await;
+    ann.press("/console/users", "Cut off ann").await;
+    assert_eq!([gateway.list_status(&api_key("eve")).await, gateway.list_status(&api_key("ann")).await], [403, 200]);
+}

@@ -111,3 +111,12 @@ async fn the_console_can_be_turned_off() {
     }
     assert_eq!(ann.run("a", "echo", "{}").await.reply.status, 404);
 }
+
+#[tokio::test]
+async fn a_server_that_needs_the_users_account_says_so_and_links_to_its_page() {
+    let server = Fault::http(json!({})).await;
+    let servers = json!({"wiki": server.entry_with(json!({"auth": {"type": "secret"}}))});
+    let gateway = Gateway::start(json!({"auth": api_keys(&["ann"]), "servers": servers})).await;
+    let page = Person::with_key(&gateway, "ann").await.read("/console").await;
+    assert!(page.contains("not connected") && page.contains(r#"href="/connect/wiki""#), "{page}");
+}

@@ -121,3 +121,13 @@ async fn erasing_a_user_erases_their_secret() {
     let is_asked = async || ann.call_request("s__echo", json!({})).send().await.text().await.contains("/connect/s");
     until("Ann to be asked to connect", is_asked).await;
 }
+
+#[tokio::test]
+async fn sign_in_returns_to_a_server_named_like_a_step_of_connecting() {
+    let server = Fault::http(json!({})).await;
+    let servers = json!({"callback": server.entry_with(json!({"auth": {"type": "secret"}}))});
+    let gateway = Gateway::start(merged(keyed(server.entry()), json!({"servers": servers}))).await;
+    let ann = gateway.user("ann", Era::Modern).await;
+    enter(&link_from(&ann, "callback__echo").await, "ann", "anns-own-secret").await;
+    assert_eq!(text_of(&ann.call("callback__echo", json!({"text": "hi"})).await), "hi");
+}

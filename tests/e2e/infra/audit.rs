@@ -153,3 +153,30 @@ async fn a_blocked_log_does_not_prevent_the_stop_and_says_what_is_lost() {
     let gateway = dropping_lines(&server).await;
     assert_contains(gateway.stop().await.stderr, "stopping with audit lines that could not be written");
 }
+
+#[tokio::test]
+async fn a_notification_that_reaches_a_server_gets_a_line_and_counts_as_a_call_in_flight() {
+    let server = Fault::stdio(json!({}));
+    let gateway = Gateway::start(file(&server, json!({"limits": {"calls_per_user": 1}}))).await;
+    let ann = gateway.host_of("/servers/s/mcp", Era::Legacy).token(&api_key("ann")).connect().await;
+    ann.notify("notifications/custom", json!({})).await;
+    let line = gateway.wait_for_audit(|line| line["method"] == "notifications/custom").await;
+    assert_eq!(merged(line.clone(), json!({"user": "ann", "server": "s", "outcome": "ok"})), line);
+
+    let _held = ann.call_request("echo", json!({"progress": 1, "gate": "never"})).send().await;
+    ann.notify("notifications/custom", json!({})).await;
+    gateway.wait_for_audit(|line| line["method"] == "notifications/custom" && line["outcome"] == "overloaded").await;
+    assert_eq!(server.received("notifications/custom").len(), 1);
+}
+
+#[tokio::test]
+async fn each_subscription_gets_a_line_whether_it_is_granted_or_not() {
+    let server = Fault::stdio(json!({"resources": ["memo://open", "memo://closed"]}));
+    let tenants = json!({"all": {"match": {}, "servers": {"s": {"resources": ["memo://open"]}}}});
+    let gateway = Gateway::start(file(&server, json!({"tenants": tenants}))).await;
+    let wanted = json!({"notifications": {"resourceSubscriptions": ["memo://open", "memo://closed"]}});
+    let _stream = gateway.user("ann", Era::Modern).await.request("subscriptions/listen", wanted).send().await;
+    for (uri, outcome) in [("memo://open", "ok"), ("memo://closed", "denied")] {
+        assert_eq!(gateway.wait_for_audit(|line| line["resource"] == uri).await["outcome"], outcome);
+    }
+}

@@ -44,6 +44,16 @@ async fn check_needs_secrets_unless_told_otherwise() {
 }
 
 #[tokio::test]
+async fn check_warns_of_those_who_are_locked_out() {
+    let auth = merged(api_keys(&["ci"]), json!({"issuers": [{"issuer": "https://login.example.com"}]}));
+    let tenants = json!({"acme": {"match": {"org": "acme"}}});
+    let file = json!({"auth": auth, "admins": {"match": {"groups": "admins"}}, "servers": {}, "tenants": tenants});
+    let report = succeeded(command("check", file, &[]).await);
+    assert_contains(&report, "the key `ci` is in no tenant");
+    assert_contains(&report, "no administrator can sign in");
+}
+
+#[tokio::test]
 async fn check_lists_what_users_share_and_what_nobody_reaches() {
     let folder = repository().join("docs");
     let servers = json!({

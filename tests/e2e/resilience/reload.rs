@@ -188,6 +188,29 @@ async fn a_withdrawn_grant_ends_the_calls_and_subscriptions_that_it_allowed() {
 }
 
 #[tokio::test]
+async fn a_withdrawn_grant_ends_a_batch_and_a_call_that_is_answered_in_plain_json() {
+    let server = Fault::stdio(json!({}));
+    let config = |tools: &str| {
+        let tenants = json!({"all": {"match": {}, "servers": {"a": {"tools": [tools]}}}});
+        let (servers, limits) = (json!({"a": server.entry()}), json!({"keep_alive": "1s"}));
+        json!({"auth": api_keys(&["ann"]), "servers": servers, "tenants": tenants, "limits": limits})
+    };
+    let gateway = Gateway::start(config("echo")).await;
+    let ann = gateway.host_of("/mcp", Era::Legacy).token(&api_key("ann")).revision("2025-03-26").connect().await;
+    let held = || ann.call_message("a__echo", json!({"gate": "never"}));
+    let requests = [ann.post(&json!([held()])), ann.post(&held()).header("accept", "application/json")];
+    let answers = join_all(requests.map(async |request| request.send().await.text().await));
+    let withdraw = async {
+        server.wait_for("tools/call", 2).await;
+        gateway.reload(config("other")).await;
+    };
+    for answer in join(answers, withdraw).await.0 {
+        assert_contains(answer, "permission for this call was withdrawn");
+    }
+    server.wait_for("notifications/cancelled", 2).await;
+}
+
+#[tokio::test]
 async fn an_expired_token_ends_its_streams() {
     let (issuer, server) = (Issuer::default(), Fault::stdio(json!({})));
     let tenants = json!({"all": {"match": {}, "servers": {"a": "all"}}});
