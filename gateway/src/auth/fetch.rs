@@ -12,8 +12,7 @@ use url::form_urlencoded;
 
 use crate::config::{ClientTls, FilePath};
 use crate::net;
-use crate::wire::Payload;
-use crate::wire::read_document;
+use crate::wire::{Payload, read_document};
 
 /// A refresh makes two requests, and hosts allow it ten seconds.
 const TIMEOUT: Duration = Duration::from_secs(4);

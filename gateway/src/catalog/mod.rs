@@ -14,16 +14,17 @@ mod view;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use quick_cache::sync::Cache;
-use tokio::sync::broadcast;
-
 pub use entry::Entry;
+use foldhash::HashMap;
 pub use listing::Listing;
+use names::Naming;
 pub use names::SEPARATOR;
+use quick_cache::sync::Cache;
 pub use resources::{Resources, unqualify};
 pub use shelf::News;
+use shelf::Shelf;
 pub use survey::{Hosts, Survey, survey};
+use tokio::sync::broadcast;
 pub use view::{Found, Offer, View};
 
 use crate::config::Config;
@@ -32,8 +33,6 @@ use crate::store::Store;
 use crate::telemetry::Telemetry;
 use crate::upstream::Server;
 use crate::wire::Raw;
-use names::Naming;
-use shelf::Shelf;
 
 /// Bytes of rendered lists that are kept.
 const RENDERED_BYTES: u64 = 128 << 20;

@@ -14,7 +14,6 @@ use crate::policy::Use;
 use crate::upstream::{Call, Outlet, Requester, Server};
 use crate::wire::{Code, Failure, Kind, Message, Object, Raw};
 
-const URIS: &str = "resourceSubscriptions";
 const TASKS: &str = "taskIds";
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 const MAX_INTERESTS: usize = 256;
@@ -35,11 +34,13 @@ impl Interests {
             }
             None => Ok(Vec::new()),
         };
-        Ok(Self { uris: list(URIS)?, tasks: list(TASKS)? })
+        Ok(Self { uris: list(Call::SUBSCRIBED_URIS)?, tasks: list(TASKS)? })
     }
 
     pub fn write(&self, filter: &mut Object) {
-        for (key, list) in [(URIS, &self.uris), (TASKS, &self.tasks)].into_iter().filter(|(_, list)| !list.is_empty()) {
+        for (key, list) in
+            [(Call::SUBSCRIBED_URIS, &self.uris), (TASKS, &self.tasks)].into_iter().filter(|(_, list)| !list.is_empty())
+        {
             filter.set(key, Raw::of(list));
         }
     }

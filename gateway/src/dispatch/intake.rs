@@ -9,14 +9,11 @@ const PARAMS_KEYS: &[&str] =
 const META_KEYS: &[&str] =
     &[meta::VERSION, meta::CAPABILITIES, meta::CLIENT, meta::LOG_LEVEL, meta::PROGRESS, meta::RELATED_TASK];
 
-/// Methods that we route, count or answer. No other spelling of one passes as an extension.
+/// Methods that we route or answer, besides lists and uses. No other spelling of one passes as an extension.
 const KNOWN_METHODS: &[&str] = &[
     "initialize",
     "ping",
     "server/discover",
-    "tools/call",
-    "prompts/get",
-    "resources/read",
     "resources/subscribe",
     "resources/unsubscribe",
     "completion/complete",
@@ -67,7 +64,7 @@ impl Incoming {
     }
 
     pub fn subject(&self) -> Option<Subject> {
-        let kind = used_kind(&self.method)?;
+        let kind = Kind::used_by(&self.method)?;
         let (name, arguments) = (self.params.get(kind.id_key())?.clone(), self.params.get("arguments").cloned());
         Some(Subject { kind, name, arguments })
     }
@@ -78,22 +75,12 @@ impl Incoming {
     }
 }
 
-/// The kind of thing that a method uses.
-pub fn used_kind(method: &str) -> Option<Kind> {
-    match method {
-        "tools/call" => Some(Kind::Tool),
-        "prompts/get" => Some(Kind::Prompt),
-        "resources/read" => Some(Kind::Resource),
-        _ => None,
-    }
-}
-
 /// Whether a method is none of those that policy or limits depend on, however leniently a server reads it.
 pub fn is_extension(method: &str) -> bool {
     let folded = fold_case(method);
     method.bytes().all(|byte| byte.is_ascii_graphic())
         && !KNOWN_METHODS.contains(&folded.as_str())
-        && !Kind::ALL.iter().any(|kind| kind.list_method() == folded)
+        && Kind::listed_by(&folded).or(Kind::used_by(&folded)).is_none()
         && !folded.starts_with("tasks/")
         && !folded.starts_with(Call::INTERNAL)
 }

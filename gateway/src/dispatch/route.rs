@@ -29,7 +29,7 @@ type Miss = (Option<usize>, Failure);
 impl Dispatcher {
     pub(super) async fn route(&self, context: &Context, call: &mut Call) -> Result<Route, Miss> {
         let view = self.view(context, &call.from);
-        let route = match (intake::used_kind(&call.method), call.method.as_str()) {
+        let route = match (Kind::used_by(&call.method), call.method.as_str()) {
             (Some(kind), _) => respell(view, context, kind, &mut call.params).await?,
             (None, "completion/complete") => {
                 let mut reference = call.params.object("ref").unwrap_or_default();

@@ -34,7 +34,11 @@ impl Context {
 
     pub(super) fn for_call(&self, asked: &Asked) -> Cow<'_, Self> {
         match asked {
-            Asked::Unwrapped => Cow::Owned(Self { unwrapped: true, ..self.clone() }),
+            Asked::Unwrapped => {
+                let mut context = self.clone();
+                context.unwrapped = true;
+                Cow::Owned(context)
+            }
             _ => Cow::Borrowed(self),
         }
     }

@@ -9,7 +9,7 @@ use super::route::Route;
 use crate::identity::{self, Digest};
 use crate::runtime;
 use crate::upstream::Call;
-use crate::wire::{Code, Failure, Object, Raw};
+use crate::wire::{Code, Failure, Kind, Object, Raw};
 
 /// Which round of a call a request is.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,12 +48,14 @@ pub struct Binding {
 
 impl Binding {
     pub fn of(call: &Call) -> Self {
-        let known = ["tools/call", "resources/read", "prompts/get"].into_iter().find(|method| *method == call.method);
-        let name = call.params.get("name").or(call.params.get("uri")).cloned();
-        let name = if known == Some("resources/read") { call.params.get("uri").cloned() } else { name };
+        let kind = Kind::used_by(&call.method);
+        let name = match kind {
+            Some(kind) => call.params.get(kind.id_key()).cloned(),
+            None => call.params.get("name").or(call.params.get("uri")).cloned(),
+        };
         Self {
             user: call.from.user(),
-            method: known.unwrap_or_default(),
+            method: kind.map_or("", Kind::use_method),
             name,
             arguments: call.params.get("arguments").cloned(),
         }

@@ -5,14 +5,12 @@ use std::time::Instant;
 
 use http::{HeaderName, HeaderValue};
 
+use super::Context;
 use super::route::{Route, Target};
-use super::{Context, intake};
 use crate::telemetry::{Record, Span, Telemetry};
 use crate::upstream::{Call, Host};
+use crate::wire::headers::{TRACEPARENT, TRACESTATE};
 use crate::wire::{Code, Failure, Kind, Raw, Reply};
-
-const TRACEPARENT: &str = "traceparent";
-const TRACESTATE: &str = "tracestate";
 
 /// Written when dropped, so a call that is cancelled has its line too.
 pub struct Trail<'a> {
@@ -33,7 +31,7 @@ pub struct Trail<'a> {
 
 impl<'a> Trail<'a> {
     pub fn begin(telemetry: &'a Telemetry, context: &'a Context, call: &Call) -> Self {
-        let name = intake::used_kind(&call.method).and_then(|kind| call.params.str(kind.id_key()));
+        let name = Kind::used_by(&call.method).and_then(|kind| call.params.str(kind.id_key()));
         let in_meta = call.meta.str(TRACEPARENT);
         let header = |name| context.headers.get(name).and_then(|value| value.to_str().ok());
         let span = match &in_meta {
@@ -100,7 +98,7 @@ impl<'a> Trail<'a> {
 
 impl Drop for Trail<'_> {
     fn drop(&mut self) {
-        let is_list = Kind::ALL.iter().any(|kind| kind.list_method() == self.method);
+        let is_list = Kind::listed_by(&self.method).is_some();
         self.telemetry.record(&Record {
             caller: Some(&self.context.access.caller),
             address: self.context.address,

@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::Edge;
+use crate::net::accept;
 use crate::telemetry::{Gauges, ServerGauge};
 
 const MAX_CONNECTIONS: usize = 256;
@@ -33,10 +34,7 @@ pub async fn listen(edge: Arc<Edge>, listener: TcpListener) {
         .with_state(edge);
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let socket = accept(&listener).await;
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::{Edge, gate};
-use crate::net::Acceptor;
+use crate::net::{Acceptor, accept};
 use crate::runtime::{Alarms, rerun_when_self_woken};
 
 /// hyper's own default, which also sets how much of a body it reads at once.
@@ -37,16 +37,11 @@ pub struct Peer {
 /// Serves until the drain closes the listener.
 pub async fn listen(edge: Arc<Edge>, listener: TcpListener, tls: Option<Acceptor>) {
     let drain = &edge.drain;
-    while let Some(accepted) = drain.closing.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, _)) if drain.connections.len() >= edge.current.load().config.limits.connections => {
-                tokio::spawn(timeout(Duration::from_millis(200), turn_away(socket)));
-            }
-            Ok((socket, _)) => drop(drain.connections.spawn(open(edge.clone(), socket, tls.clone()))),
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
+    while let Some(socket) = drain.closing.run_until_cancelled(accept(&listener)).await {
+        if drain.connections.len() < edge.current.load().config.limits.connections {
+            drain.connections.spawn(open(edge.clone(), socket, tls.clone()));
+        } else {
+            tokio::spawn(timeout(Duration::from_millis(200), turn_away(socket)));
         }
     }
 }

@@ -8,6 +8,7 @@ mod events;
 mod gate;
 mod legacy;
 mod listener;
+mod live;
 mod mcp;
 mod modern;
 mod records;
@@ -17,15 +18,14 @@ mod signal;
 mod stream;
 pub mod tunnel;
 mod visit;
+mod watch;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use tokio::sync::watch;
-
 pub use drain::Drain;
 pub use listener::{Peer, listen};
+use parking_lot::Mutex;
 
 use crate::auth::Auth;
 use crate::config::Config;
@@ -45,11 +45,12 @@ pub struct Snapshot {
 pub struct Edge {
     current: ArcSwap<Snapshot>,
     /// Counts the snapshots installed.
-    generation: watch::Sender<u64>,
+    generation: tokio::sync::watch::Sender<u64>,
     /// Why the file, as it now stands, was not loaded.
     pub config_error: Mutex<Option<String>>,
     pub drain: Drain,
     sessions: session::Sessions,
+    lives: live::Lives,
     records: records::Records,
     cancels: cancel::Cancels,
 }
@@ -59,10 +60,11 @@ impl Edge {
         Arc::new(Self {
             records: records::Records::new(&snapshot.dispatcher.store),
             current: ArcSwap::from_pointee(snapshot),
-            generation: watch::Sender::new(1),
+            generation: tokio::sync::watch::Sender::new(1),
             config_error: Mutex::default(),
             drain: Drain::default(),
             sessions: session::Sessions::default(),
+            lives: live::Lives::default(),
             cancels: cancel::Cancels::default(),
         })
     }

@@ -60,7 +60,7 @@ impl Edge {
     }
 
     async fn edited(&self, session: Digest, edit: &Edit) {
-        let Some(live) = self.sessions.live(session) else { return };
+        let Some(live) = self.lives.get(session) else { return };
         match edit {
             Edit::Delete => live.ended.cancel(),
             Edit::Subscribe(_) | Edit::Unsubscribe(_) => drop(Box::pin(live.follow(None)).await),

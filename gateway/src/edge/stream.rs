@@ -5,20 +5,18 @@ use std::sync::Arc;
 use axum::body::Body;
 use http::Response;
 use parking_lot::Mutex;
-use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::mpsc;
 
 use super::events::{self, OnDisconnect};
-use super::session::{Live, Session};
-use super::visit::{Doubts, Visit};
-use crate::catalog::News;
+use super::live::Live;
+use super::session::Session;
+use super::visit::Visit;
+use super::watch::{Pause, Watch};
 use crate::dispatch::{Feed, Followed, Interests};
 use crate::identity::Digest;
 use crate::upstream::{Call, Outlet, Presence, Requester};
 use crate::wire::revision::meta;
 use crate::wire::{Code, Failure, Kind, Message, Object, Raw, Reply};
-
-const LISTS: [Kind; 3] = [Kind::Tool, Kind::Prompt, Kind::Resource];
 
 pub async fn listen(visit: &Visit, from: Requester, id: Raw, params: &Object) -> Result<Response<Body>, Failure> {
     if !visit.accept.stream {
@@ -28,7 +26,7 @@ pub async fn listen(visit: &Visit, from: Requester, id: Raw, params: &Object) ->
         .object("notifications")
         .ok_or_else(|| Failure::new(Code::InvalidParams, "`notifications` must be an object"))?;
     let wanted = Interests::read(&filter)?;
-    let kinds: Vec<Kind> = LISTS.into_iter().filter(|kind| filter.is_true(kind.listen_flag())).collect();
+    let kinds: Vec<Kind> = Kind::ANNOUNCED.into_iter().filter(|kind| filter.is_true(kind.listen_flag())).collect();
     let held = (visit.context.access.enter_stream()?, visit.edge.drain.streams.enter());
 
     let (outlet, messages) = Outlet::channel();
@@ -75,7 +73,7 @@ pub fn attend(visit: &Visit, session: Session) -> Result<Response<Body>, Failure
     let held = (slot, visit.edge.drain.streams.enter());
     let (outlet, messages) = Outlet::channel();
     let seat = Seat::take(session.live(visit));
-    let mut watch = Watch::new(visit, session.from.clone(), LISTS.to_vec(), outlet);
+    let mut watch = Watch::new(visit, session.from.clone(), Kind::ANNOUNCED.to_vec(), outlet);
     let current = Arc::new(Mutex::new(visit.clone()));
     let presence = join_audience(&current, session, &watch.outlet);
     let task = tokio::spawn(async move {
@@ -138,7 +136,7 @@ impl Seat {
         let mut streams = self.live.streams.subscribe();
         loop {
             let speaks = streams.borrow_and_update().last() == Some(&self.id);
-            watch.kinds = if speaks { LISTS.to_vec() } else { Vec::new() };
+            watch.kinds = if speaks { Kind::ANNOUNCED.to_vec() } else { Vec::new() };
             let relay = async {
                 match speaks {
                     true => watch.relay(&mut *self.live.updates.lock().await).await,
@@ -156,93 +154,5 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.live.streams.send_modify(|streams| streams.retain(|id| *id != self.id));
-    }
-}
-
-#[derive(PartialEq)]
-enum Pause {
-    /// The file or a revocation changed, and the caller is still welcome.
-    Renewed,
-    Ended,
-}
-
-/// What both kinds of stream do: tell of changed lists, and end when their caller's rights do.
-struct Watch {
-    visit: Visit,
-    from: Requester,
-    kinds: Vec<Kind>,
-    outlet: Outlet,
-    news: broadcast::Receiver<Arc<News>>,
-    doubts: Doubts,
-    in_doubt: bool,
-}
-
-impl Watch {
-    fn new(visit: &Visit, from: Requester, kinds: Vec<Kind>, outlet: Outlet) -> Self {
-        Self {
-            news: visit.dispatcher().catalog.news(),
-            doubts: visit.doubts(),
-            in_doubt: false,
-            visit: visit.clone(),
-            from,
-            kinds,
-            outlet,
-        }
-    }
-
-    async fn relay(&mut self, updates: &mut mpsc::Receiver<Box<Message>>) -> Pause {
-        let (edge, lifetime) = (self.visit.edge.clone(), self.visit.lifetime());
-        let relay = async {
-            while !self.in_doubt {
-                tokio::select! {
-                    Some(update) = updates.recv() => drop(self.outlet.send(*update).await),
-                    news = self.news.recv() => self.tell(|watch, kind| watch.is_changed_by(&news, kind)).await,
-                    () = self.doubts.arise() => self.in_doubt = true,
-                }
-            }
-            Box::pin(self.renew()).await
-        };
-        tokio::select! {
-            pause = relay => pause,
-            () = edge.drain.begun.cancelled() => Pause::Ended,
-            () = tokio::time::sleep(lifetime.unwrap_or_default()), if lifetime.is_some() => Pause::Ended,
-        }
-    }
-
-    fn is_changed_by(&self, news: &Result<Arc<News>, RecvError>, kind: Kind) -> bool {
-        let view = self.visit.dispatcher().view(&self.visit.context, &self.from);
-        // A stream that fell behind has missed something, and cannot know what.
-        news.as_ref().map_or(true, |news| news.kind.changed_method() == kind.changed_method() && view.concerns(news))
-    }
-
-    async fn renew(&mut self) -> Pause {
-        let now = match self.visit.renewed().await {
-            Ok(now) => now,
-            Err(_) => return Pause::Ended,
-        };
-        let digest = |visit: &Visit, from, kind| visit.dispatcher().view(&visit.context, from).list_digest(kind);
-        self.tell(|watch, kind| {
-            let mut lists = Kind::ALL.into_iter().filter(|list| list.changed_method() == kind.changed_method());
-            lists.any(|list| digest(&watch.visit, &self.from, list) != digest(&now, &self.from, list))
-        })
-        .await;
-        let before = &self.visit;
-        let is_withdrawn = |(index, _): (usize, _)| {
-            let index = now.snapshot.config.server_index(&before.snapshot.config.servers[index].name);
-            index.is_some_and(|index| now.context.access.grant(index).is_none())
-        };
-        if before.dispatcher().view(&before.context, &self.from).grants().any(is_withdrawn) {
-            return Pause::Ended;
-        }
-        (self.visit, self.in_doubt) = (now, false);
-        Pause::Renewed
-    }
-
-    async fn tell(&self, changed: impl Fn(&Self, Kind) -> bool) {
-        for &kind in &self.kinds {
-            if changed(self, kind) {
-                self.outlet.send(Message::notification(kind.changed_method(), Object::default())).await;
-            }
-        }
     }
 }

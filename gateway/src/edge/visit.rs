@@ -53,8 +53,7 @@ impl Arrival {
                 Answer::refusal(Raw::NULL, &failure).into_response(Accept::JSON)
             })?;
         for (name, value) in headers {
-            if name.as_str().starts_with(headers::PARAM_PREFIX) || matches!(name.as_str(), "traceparent" | "tracestate")
-            {
+            if headers::may_pass(name.as_str()) {
                 context.headers.append(name, value.clone());
             }
         }

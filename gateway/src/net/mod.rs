@@ -1,5 +1,6 @@
 //! Connections: the HTTP client for everything that we call, and TLS for our own listener.
 
+mod accept;
 mod acceptor;
 mod acme;
 mod body;
@@ -13,6 +14,7 @@ mod stream;
 mod tests;
 mod trust;
 
+pub use accept::accept;
 pub use acceptor::{Acceptor, TlsStream};
 pub use acme::{Authority, Certificate, Challenge, Order};
 pub use body::Body;

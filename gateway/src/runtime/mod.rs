@@ -6,11 +6,10 @@ mod shards;
 
 use std::sync::LazyLock;
 
-use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
-
 pub use alarm::{Alarm, Alarms, timeout};
 pub use rerun::rerun_when_self_woken;
 pub use shards::Shards;
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 /// Reading this much JSON takes about a millisecond.
 const BULKY: usize = 1 << 20;

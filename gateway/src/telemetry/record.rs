@@ -7,6 +7,7 @@ use opentelemetry::KeyValue;
 
 use super::Span;
 use crate::identity::Caller;
+use crate::wire::Revision;
 
 /// Stands for any value outside a known set, as in the OpenTelemetry conventions.
 pub(super) const OTHER: &str = "_OTHER";
@@ -83,10 +84,8 @@ impl<'a> Record<'a> {
             method: known_method(self.method),
             server: self.server.unwrap_or_default(),
             name: self.name.filter(|_| is_named).unwrap_or_default(),
-            revision: one_of(
-                self.revision,
-                &["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", ""],
-            ),
+            revision: Revision::parse(self.revision)
+                .map_or(if self.revision.is_empty() { "" } else { OTHER }, Revision::name),
             outcome: self.outcome,
             rpc_code: self.rpc_code.map(|code| i16::try_from(code).ok().filter(is_bounded).unwrap_or(0)),
         }
@@ -146,11 +145,7 @@ pub(super) fn known_method(method: &str) -> &'static str {
         "notifications/progress",
         "notifications/roots/list_changed",
     ];
-    one_of(method, METHODS)
-}
-
-fn one_of(value: &str, known: &[&'static str]) -> &'static str {
-    known.iter().find(|known| **known == value).unwrap_or(&OTHER)
+    METHODS.iter().find(|known| **known == method).unwrap_or(&OTHER)
 }
 
 /// At most `limit` bytes of `text`.

@@ -18,6 +18,7 @@ use super::record::{OTHER, Verdict, capped};
 use crate::identity::Digest;
 use crate::runtime::Shards;
 use crate::store::{self, Store};
+use crate::wire::Kind;
 
 /// Beyond this a new row loses its tool, and beyond twice this its tenant too.
 const MAX_ROWS: usize = 50_000;
@@ -87,7 +88,7 @@ struct Table {
 
 impl Usage {
     pub fn count(&self, record: &Record<'_>) {
-        let (Some(caller), "tools/call" | "resources/read" | "prompts/get") = (record.caller, record.method) else {
+        let (Some(caller), Some(kind)) = (record.caller, Kind::used_by(record.method)) else {
             return;
         };
         let counts = match record.verdict() {
@@ -97,7 +98,7 @@ impl Usage {
             Verdict::Paused => return,
         };
         let server = record.server.unwrap_or_default();
-        let tool = record.name.filter(|_| record.known && record.method != "resources/read").unwrap_or_default();
+        let tool = record.name.filter(|_| record.known && kind != Kind::Resource).unwrap_or_default();
         let tool = capped(tool, MAX_NAME_BYTES);
         let Fresh { rows, key } = &mut *self.fresh.local();
         key.clear();

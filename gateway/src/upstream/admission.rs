@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::instance::Instance;
-use super::pool::Loss;
+use super::trouble::Loss;
 use crate::identity::Digest;
 use crate::process;
 use crate::wire::{Code, Failure};

@@ -7,10 +7,10 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::connection::Question;
 use super::exchange::Exchange;
 use super::inbox::{Event, Takes};
 use super::instance::Held;
+use super::question::Question;
 use super::{Call, Outlet, crossing, parking};
 use crate::identity;
 use crate::runtime::timeout;

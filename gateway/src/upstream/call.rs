@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::Profile;
 use crate::identity::{Caller, Digest};
-use crate::wire::{LogLevel, Object, Raw, Revision};
+use crate::wire::{Kind, LogLevel, Object, Raw, Revision};
 
 /// What a host said of itself, in `initialize` or in a request's `_meta`.
 #[derive(Clone, Debug)]
@@ -82,15 +82,17 @@ impl Call {
     pub const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
     pub const LISTEN: &str = "subscriptions/listen";
     pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+    /// The member of a listen filter that holds URIs.
+    pub const SUBSCRIBED_URIS: &str = "resourceSubscriptions";
 
     pub fn new(from: Requester, method: &str, params: Object) -> Self {
         let (meta, extra) = Default::default();
         Self { from, method: method.to_owned(), params, meta, extra, log_level: None, headers: Vec::new() }
     }
 
-    /// Whether a server may answer with `input_required`. These are also the calls that quotas count.
+    /// See [`Kind::used_by`].
     pub fn is_use(&self) -> bool {
-        matches!(self.method.as_str(), "tools/call" | "resources/read" | "prompts/get")
+        Kind::used_by(&self.method).is_some()
     }
 
     /// Whether the host wants a log message of this level during the call.

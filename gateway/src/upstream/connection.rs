@@ -1,7 +1,7 @@
 //! One live link to a server, and where each message that arrives on it belongs.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -9,17 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
+use super::Greeting;
 use super::inbox::{Event, Inbox};
 use super::instance::Instance;
 use super::listen::Subscriptions;
 use super::transport::Transport;
-use super::{Greeting, Outlet};
 use crate::runtime;
-use crate::wire::revision::{INTERNAL_ERROR, METHOD_NOT_FOUND, meta};
-use crate::wire::{self, Code, Failure, Kind, LogLevel, Message, Notification, Object, Parsed, Raw, Reply, Request};
-
-/// A server's unanswered requests past this many are refused.
-const MAX_QUESTIONS: usize = 256;
+use crate::wire::revision::meta;
+use crate::wire::{self, Code, Failure, Kind, LogLevel, Message, Notification, Parsed, Raw};
 
 pub struct Connection {
     pub instance: Arc<Instance>,
@@ -34,7 +31,8 @@ pub struct Connection {
     pub log_level: Mutex<Option<LogLevel>>,
     /// The server asked for roots when no host was there to tell it.
     pub roots_missed: AtomicBool,
-    questions: Mutex<HashMap<Raw, CancellationToken>>,
+    /// Its requests that await an answer, each with the token that withdraws it.
+    pub questions: Mutex<HashMap<Raw, CancellationToken>>,
 }
 
 impl Connection {
@@ -163,95 +161,8 @@ impl Connection {
             withdrawn.cancel();
         }
     }
-
-    fn route_question(self: &Arc<Self>, request: Request, on: Option<u64>) {
-        let Request { id, method, params, .. } = request;
-        let offered =
-            !self.is_modern() && self.instance.is_private() && self.instance.scope().profile.answers(&method, &params);
-        let withdrawn = CancellationToken::new();
-        let mut questions = self.questions.lock();
-        if !offered || questions.len() >= MAX_QUESTIONS {
-            let reply = match method.as_str() {
-                "ping" => Reply::result(Object::default()),
-                _ if offered => Reply::error(INTERNAL_ERROR, "too many requests await an answer"),
-                _ => Reply::error(METHOD_NOT_FOUND, "the client does not support this request"),
-            };
-            return self.post(Message::response(id, reply));
-        }
-        questions.insert(id.clone(), withdrawn.clone());
-        drop(questions);
-        let mut question =
-            Box::new(Question { connection: self.clone(), id, call: None, method, params, withdrawn, reply: None });
-        let is_input = question.is_input_request();
-        question.call =
-            on.or_else(|| self.inbox.most_plausible(|takes| takes.requests || (is_input && takes.questions)));
-        let unclaimed = match question.call {
-            Some(call) => self.inbox.deliver(call, Event::Question(question)),
-            None => Some(Event::Question(question)),
-        };
-        if let Some(Event::Question(question)) = unclaimed
-            && let Some(stream) = self.instance.audience()
-        {
-            tokio::spawn(async move { question.relay(&stream).await.await });
-        }
-    }
 }
 
 fn our_id(id: &Raw) -> Option<u64> {
     id.to().or_else(|| id.as_str()?.parse().ok())
-}
-
-/// A legacy server's request. It is answered when dropped, with an error unless [`Self::answer`] gave a reply.
-pub struct Question {
-    connection: Arc<Connection>,
-    id: Raw,
-    call: Option<u64>,
-    pub method: String,
-    pub params: Object,
-    pub withdrawn: CancellationToken,
-    reply: Option<Reply>,
-}
-
-impl Question {
-    /// Whether an `input_required` result can carry it.
-    pub fn is_input_request(&self) -> bool {
-        matches!(self.method.as_str(), "elicitation/create" | "sampling/createMessage" | "roots/list")
-    }
-
-    pub fn answer(mut self, reply: Reply) {
-        self.reply = Some(reply);
-    }
-
-    /// Puts the question to a legacy host; the future that this returns carries the answer back.
-    pub async fn relay(self, outlet: &Outlet) -> impl Future<Output = ()> + use<> {
-        let instance = &self.connection.instance;
-        let upstream = &instance.server.upstream;
-        let patience = upstream.limit(|limits| limits.parked_call);
-        let asked = upstream.questions.put(outlet, instance.user(), &self.method, self.params.clone()).await;
-        async move {
-            let Ok(asked) = asked else { return };
-            let answer = tokio::select! {
-                answer = asked.answer(patience) => answer,
-                () = self.withdrawn.cancelled() => return,
-                _ = self.connection.broken.wait() => return,
-            };
-            self.answer(answer.unwrap_or_else(|failure| Reply::from(&failure)));
-        }
-    }
-}
-
-impl Drop for Question {
-    fn drop(&mut self) {
-        let connection = &self.connection;
-        connection.questions.lock().remove(&self.id);
-        self.call.into_iter().for_each(|call| connection.inbox.answered(call));
-        if self.withdrawn.is_cancelled() {
-            return;
-        }
-        let reply = self.reply.take().unwrap_or_else(|| {
-            connection.roots_missed.fetch_or(self.method == "roots/list", Ordering::Relaxed);
-            Reply::error(INTERNAL_ERROR, "no host is there to answer")
-        });
-        connection.post(Message::response(self.id.clone(), reply));
-    }
 }

@@ -8,7 +8,7 @@ use std::task::Waker;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::connection::Question;
+use super::question::Question;
 use crate::wire::{Failure, Notification, Reply};
 
 /// A host that reads slowly loses notifications past this backlog, so that it never holds up the server.

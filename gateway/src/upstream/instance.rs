@@ -16,7 +16,7 @@ use super::inbox::Takes;
 use super::{Call, Greeting, Outlet, Requester, Scope, Server, What};
 use crate::identity::Digest;
 use crate::process::Scratch;
-use crate::wire::{Code, Failure, Kind, Object, Raw, Reply, Revision};
+use crate::wire::{Failure, Kind, Object, Raw, Reply, Revision};
 
 /// A task keeps its instance for its `ttl`, but no longer than this without being polled.
 const LONGEST_TASK: Duration = Duration::from_secs(24 * 3600);
@@ -259,7 +259,6 @@ impl Held {
 
     pub fn timed_out(&self, patience: Duration) -> Failure {
         self.connection.instance.suspected.notify_one();
-        let cause = format!("sent nothing for {} (call_timeout)", humantime::format_duration(patience));
-        self.connection.failure(Code::ServerTimeout, cause).may_have_run(true)
+        self.connection.instance.server.timed_out(patience)
     }
 }

@@ -14,7 +14,6 @@ use super::{Call, Greeting, Outlet, Requester};
 use crate::wire::revision::meta;
 use crate::wire::{Failure, Kind, Message, Notification, Object, Raw, Reply};
 
-const URIS: &str = "resourceSubscriptions";
 const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
 /// Who listens to which URI on a legacy connection, where the server holds one subscription for them all.
@@ -51,11 +50,14 @@ pub async fn run(held: Held, call: &Call, outlet: &Outlet) -> Result<Reply, Fail
         let exchange = Exchange::passive(connection)?;
         let mut subscribed =
             Subscribed { held: held.clone(), from: call.from.clone(), id: exchange.id(), uris: Vec::new() };
-        let wanted = call.params.object("notifications").and_then(|filter| filter.get(URIS)?.to::<Vec<String>>());
+        let wanted = call
+            .params
+            .object("notifications")
+            .and_then(|filter| filter.get(Call::SUBSCRIBED_URIS)?.to::<Vec<String>>());
         for uri in wanted.unwrap_or_default() {
             subscribed.add(uri).await?;
         }
-        let filter = Object::default().with(URIS, Raw::of(&subscribed.uris));
+        let filter = Object::default().with(Call::SUBSCRIBED_URIS, Raw::of(&subscribed.uris));
         outlet.send(Message::notification(Call::ACKNOWLEDGED, Object::default().with("notifications", filter))).await;
         (exchange, Some(subscribed))
     };
@@ -123,7 +125,7 @@ impl Drop for Subscribed {
 
 /// Keeps a modern server telling us of changes to its lists, which a legacy one does unasked.
 pub async fn watch_lists(connection: Arc<Connection>, greeting: Greeting, from: Requester, opened: impl FnOnce()) {
-    let announced: Vec<Kind> = [Kind::Tool, Kind::Prompt, Kind::Resource]
+    let announced: Vec<Kind> = Kind::ANNOUNCED
         .into_iter()
         .filter(|kind| greeting.capability(kind.capability()).is_some_and(|flags| flags.is_true("listChanged")))
         .collect();

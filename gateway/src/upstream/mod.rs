@@ -17,25 +17,26 @@ mod outlet;
 mod parking;
 mod pool;
 mod profile;
+mod question;
 mod remote;
 mod scope;
 mod server;
 mod start;
 mod status;
 mod transport;
+mod trouble;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use indexmap::IndexMap;
-use parking_lot::Mutex;
-
 pub use audience::{Audiences, Presence};
 pub use call::{Call, Host, Requester};
 pub use credentials::{Account, Prospect, client_document};
+use indexmap::IndexMap;
 pub use lists::{Greeting, Lists};
 pub use outlet::{Outlet, Questions};
+use parking_lot::Mutex;
 pub use profile::Profile;
 pub use remote::{Cluster, InstanceOverview, ReplicaOverview, ServerOverview, Terms};
 pub use scope::{Change, Scope, What};

@@ -8,9 +8,9 @@ use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bridge::{self, Turn};
-use super::connection::Question;
 use super::exchange::Exchange;
 use super::instance::Held;
+use super::question::Question;
 use super::{Call, Outlet, Upstream};
 use crate::identity::Digest;
 use crate::wire::revision::{MISSING_CAPABILITY, URL_ELICITATION_REQUIRED};

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,8 +11,8 @@ use super::pool::Pool;
 use super::remote::{self, Addressee};
 use super::status::Health;
 use super::transport::Origin;
-use super::{Call, Change, Lists, Outlet, Profile, Requester, Scope, Upstream, What, bridge, listen, lists, parking};
-use crate::config::{self, Era, Isolation, Transport};
+use super::{Call, Change, Lists, Outlet, Requester, Scope, Upstream, What, bridge, listen, lists, parking};
+use crate::config::{self, Era, Transport};
 use crate::identity::Digest;
 use crate::policy::Permit;
 use crate::wire::{Code, Failure, Message, Object, Raw, Reply};
@@ -67,7 +68,7 @@ impl Server {
         self.retired.cancel();
     }
 
-    pub fn list_wait(&self) -> std::time::Duration {
+    pub fn list_wait(&self) -> Duration {
         self.upstream.limit(|limits| limits.list_wait)
     }
 
@@ -93,60 +94,6 @@ impl Server {
         // They may have been read elsewhere, where the era was found.
         self.assume(if lists.greeting.revision.is_modern() { Era::Modern } else { Era::Legacy });
         Ok(lists)
-    }
-
-    /// Who may share what `from` is served.
-    pub fn scope(&self, from: &Requester) -> Result<Scope, Failure> {
-        self.scope_in(self.era(), from)
-    }
-
-    pub(super) fn scope_in(&self, era: Option<Era>, from: &Requester) -> Result<Scope, Failure> {
-        let modern = era == Some(Era::Modern);
-        let owner = from.caller.as_ref().filter(|_| self.is_isolated(era)).map(|caller| match self.config.isolation {
-            Isolation::Session => from.session.unwrap_or(caller.user_id),
-            Isolation::User => caller.user_id,
-            Isolation::Tenant | Isolation::Shared => caller.tenant_id,
-        });
-        let offered = from.host.profile.clone();
-        let offered = if self.config.forward_roots { offered } else { offered.without_roots() };
-        let profile = match self.config.isolation {
-            _ if modern => offered.without_unknown(),
-            Isolation::Session | Isolation::User => offered.without_tasks_extension(),
-            Isolation::Tenant => offered.without_tasks_extension().without_questions(),
-            // There is never more than one instance, so there is one profile.
-            Isolation::Shared => Profile::default(),
-        };
-        Ok(Scope { owner, variant: self.variant(from)?, profile })
-    }
-
-    /// A modern HTTP server has pooled connections and no instances to keep apart.
-    pub(super) fn is_isolated(&self, era: Option<Era>) -> bool {
-        self.config.isolation != Isolation::Shared && !(self.origin.is_some() && era == Some(Era::Modern))
-    }
-
-    /// Whether each of its instances serves one person at most.
-    pub fn is_per_user(&self) -> bool {
-        matches!(self.config.isolation, Isolation::Session | Isolation::User) && self.is_isolated(self.era())
-    }
-
-    /// Whether it can only be reached on behalf of a caller.
-    pub fn needs_caller(&self) -> bool {
-        self.config.uses_caller() || self.config.auth.as_ref().is_some_and(|auth| auth.is_per_user())
-    }
-
-    fn variant(&self, from: &Requester) -> Result<Option<Digest>, Failure> {
-        if !self.needs_caller() {
-            return Ok(None);
-        }
-        let templates = self.config.templates().filter(|template| template.uses_caller());
-        let values = templates.map(|template| template.fill(from.caller.as_deref(), Some("/".as_ref())));
-        let values: Vec<String> = values.collect::<Result<_, _>>()?;
-        let credential = self.credential_variant(from);
-        if credential.is_some() && values.is_empty() {
-            return Ok(credential);
-        }
-        let parts = values.iter().map(String::as_bytes).chain(credential.as_ref().map(Digest::as_ref));
-        Ok(Some(Digest::of(&parts.collect::<Vec<_>>())))
     }
 
     async fn serve(self: &Arc<Self>, call: Call, outlet: &Outlet) -> Result<Reply, Failure> {
@@ -253,6 +200,11 @@ impl Server {
         if let Some(observer) = self.observer.get() {
             observer(change);
         }
+    }
+
+    pub(super) fn timed_out(&self, patience: Duration) -> Failure {
+        let cause = format!("sent nothing for {} (call_timeout)", humantime::format_duration(patience));
+        self.failure(Code::ServerTimeout, cause).may_have_run(true)
     }
 
     /// `cause` completes a sentence that begins with the server's name.

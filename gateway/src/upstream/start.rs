@@ -8,8 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
 use super::instance::{Held, Instance, Use};
-use super::pool::{Loss, Ready};
+use super::pool::Ready;
 use super::transport::Live;
+use super::trouble::Loss;
 use super::{What, handshake};
 use crate::config::{Era, Isolation};
 use crate::wire::{Code, Failure, Object};

@@ -7,13 +7,15 @@ use base64::prelude::BASE64_STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
-use super::{Code, Failure, Object, Raw};
+use super::{Code, Failure, Kind, Object, Raw};
 
 pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const PARAM_PREFIX: &str = "mcp-param-";
+pub const TRACEPARENT: &str = "traceparent";
+pub const TRACESTATE: &str = "tracestate";
 /// The `Accept` of a POST, as the specification spells it.
 pub const ACCEPT_BOTH: &str = "application/json, text/event-stream";
 
@@ -23,11 +25,14 @@ const ANNOTATION: &str = "x-mcp-header";
 /// The member of `params` that `Mcp-Name` mirrors.
 pub fn name_key(method: &str) -> Option<&'static str> {
     match method {
-        "tools/call" | "prompts/get" => Some("name"),
-        "resources/read" => Some("uri"),
         "tasks/get" | "tasks/update" | "tasks/cancel" => Some("taskId"),
-        _ => None,
+        _ => Kind::used_by(method).map(Kind::id_key),
     }
+}
+
+/// Whether a host's header is one that may go on to a server.
+pub fn may_pass(name: &str) -> bool {
+    name.starts_with(PARAM_PREFIX) || matches!(name, TRACEPARENT | TRACESTATE)
 }
 
 /// Whether a `Content-Type` names `media_type`, in any case and with any parameters.

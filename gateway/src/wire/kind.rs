@@ -11,6 +11,25 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Tool, Self::Prompt, Self::Resource, Self::Template];
+    /// Those with a notification of their own for a change; templates share that of resources.
+    pub const ANNOUNCED: [Self; 3] = [Self::Tool, Self::Prompt, Self::Resource];
+
+    pub fn listed_by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.list_method() == method)
+    }
+
+    /// The kind that a method uses. Such calls are the ones that quotas count, and that may need input.
+    pub fn used_by(method: &str) -> Option<Self> {
+        Self::ANNOUNCED.into_iter().find(|kind| kind.use_method() == method)
+    }
+
+    pub fn use_method(self) -> &'static str {
+        match self {
+            Self::Tool => "tools/call",
+            Self::Prompt => "prompts/get",
+            Self::Resource | Self::Template => "resources/read",
+        }
+    }
 
     pub fn list_method(self) -> &'static str {
         match self {

@@ -1,5 +1,6 @@
 //! `portico serve`: starts the gateway, keeps it in line with its file, and drains it.
 
+mod drain;
 mod parts;
 mod reload;
 pub mod signals;
@@ -11,20 +12,18 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::timeout;
 
+use self::drain::drain;
 use self::parts::Parts;
 use self::reload::Reloader;
 use self::signals::Signals;
 use crate::config::{self, Config, Overrides, Secrets};
 use crate::edge::{self, Edge};
-use crate::upstream::Cluster;
 use crate::{auth, process};
 
 /// A server that takes longer than this to be listed does not keep us unready.
 const FIRST_LISTING: Duration = Duration::from_secs(20);
-/// After the deadline: the time for cut calls' answers to go out, and then for the audit log.
-const LAST_WRITES: Duration = Duration::from_secs(1);
 const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args)]
@@ -125,42 +124,4 @@ fn announce(config: &Config, bound: SocketAddr, admin: SocketAddr) {
         );
     }
     eprintln!("{text}");
-}
-
-async fn drain(parts: &Parts, edge: &Edge, signals: &mut Signals) {
-    let limits = edge.snapshot().config.limits.clone();
-    let deadline = Instant::now() + limits.drain;
-    tracing::info!("draining; signal again to stop at once");
-    edge.drain.begin();
-    parts.draining.cancel();
-    let cluster = parts.upstream.cluster();
-    let finish = async {
-        let until_none = async |open: &dyn Fn(&Cluster) -> usize| {
-            while edge.drain.calls() + parts.upstream.parked_calls() + cluster.map_or(0, |cluster| open(cluster)) > 0 {
-                sleep(Duration::from_millis(20)).await;
-            }
-        };
-        if let Some(cluster) = cluster {
-            cluster.begin_drain().await;
-        }
-        sleep(limits.drain_delay).await;
-        until_none(&Cluster::early_calls).await;
-        if let Some(cluster) = cluster {
-            cluster.leave().await;
-        }
-        edge.drain.close().await;
-        until_none(&Cluster::calls).await;
-        if let Some(cluster) = cluster {
-            cluster.say_goodbye().await;
-        }
-    };
-    tokio::select! {
-        _ = timeout_at(deadline, finish) => {}
-        () = signals.stop() => {}
-    }
-    // Calls that are still open fail here, and their hosts are told.
-    tokio::join!(parts.upstream.shutdown(), timeout(LAST_WRITES, edge.drain.close())).1.ok();
-    timeout(LAST_WRITES, edge.close()).await.ok();
-    parts.telemetry.shutdown(LAST_WRITES).await;
-    timeout(LAST_WRITES, parts.store.close()).await.ok();
 }

@@ -10,8 +10,7 @@ use url::{Host, Url};
 
 use crate::config::{ClientTls, ServerAuth, is_secure};
 use crate::net;
-use crate::wire::Payload;
-use crate::wire::read_document;
+use crate::wire::{Payload, read_document};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 256 * 1024;

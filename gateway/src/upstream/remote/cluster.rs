@@ -1,14 +1,12 @@
-//! The other replicas: finding them through the store, and keeping a link to each.
+//! The other replicas: finding them through the store, asking them, and leaving them.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use futures_util::future::{BoxFuture, join_all};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,19 +15,20 @@ use tokio_util::task::TaskTracker;
 
 use super::leases::Leases;
 use super::op::{self, Op};
+use super::peer::{Peer, Reach};
 use super::serve::Role;
 use crate::identity::Digest;
 use crate::link::{Link, batched, tls};
+use crate::net;
 use crate::store::Store;
 use crate::upstream::{Questions, Upstream};
 use crate::wire::{Message, Reply};
 
 const SPACE: &str = "replicas";
 const FORMAT: u32 = 1;
-const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A replica that neither answers us nor renews its record for this long is dead.
-const LIFETIME: Duration = Duration::from_secs(5);
-const DIAL: Duration = Duration::from_secs(2);
+pub const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_HANDSHAKES: usize = 256;
 
 type Listener = dyn Fn(serde_json::Value) -> BoxFuture<'static, ()> + Send + Sync;
@@ -55,27 +54,9 @@ pub struct Cluster {
     draining: AtomicBool,
     /// Cancelled when we give up all that we own.
     pub(super) left: CancellationToken,
-    keys: tls::Keys,
+    pub(super) keys: tls::Keys,
     peers: RwLock<HashMap<Digest, Arc<Peer>>>,
     listener: OnceLock<Box<Listener>>,
-}
-
-pub struct Peer {
-    pub id: Digest,
-    pub address: String,
-    draining: AtomicBool,
-    gone: AtomicBool,
-    /// When we last saw its record, or it greeted us.
-    seen: Mutex<Instant>,
-    link: ArcSwapOption<Link>,
-    dialing: tokio::sync::Mutex<()>,
-}
-
-pub enum Reach {
-    Linked(Arc<Link>),
-    /// It may be alive, and own what it owned.
-    Unreachable,
-    Dead,
 }
 
 impl Cluster {
@@ -230,52 +211,11 @@ impl Cluster {
     fn note(&self, member: Member) -> Option<Arc<Peer>> {
         let Member { id, address, draining, .. } =
             Some(member).filter(|member| member.id != self.id && member.address != self.address)?;
-        let new = || {
-            let (link, dialing, draining, gone) = Default::default();
-            Arc::new(Peer { id, address, draining, gone, seen: Instant::now().into(), link, dialing })
-        };
+        let new = || Arc::new(Peer::new(id, address));
         let peer = self.peers.write().entry(id).or_insert_with(new).clone();
         peer.draining.fetch_or(draining, Ordering::Relaxed);
         *peer.seen.lock() = Instant::now();
         Some(peer)
-    }
-
-    async fn dial(&self, peer: &Peer) -> Reach {
-        if let Some(link) = peer.link() {
-            return Reach::Linked(link);
-        }
-        if peer.gone.load(Ordering::Relaxed) {
-            return Reach::Dead;
-        }
-        let connect = async {
-            let _turn = peer.dialing.lock().await;
-            if let Some(link) = peer.link() {
-                return Reach::Linked(link);
-            }
-            let link = match self.keys.connect(&peer.address).await {
-                Ok(stream) => Link::over(batched(stream), LIFETIME).await.ok(),
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Reach::Dead,
-                Err(_) => None,
-            };
-            let Some(link) = link else { return Reach::Unreachable };
-            match self.upstream.ask::<Digest>(&link, &Op::Identify, None).await {
-                Some(id) if id == peer.id => {
-                    let link = Arc::new(link);
-                    peer.link.store(Some(link.clone()));
-                    Reach::Linked(link)
-                }
-                other => {
-                    link.closed().cancel();
-                    // Another process has its address now.
-                    if other.is_some() { Reach::Dead } else { Reach::Unreachable }
-                }
-            }
-        };
-        match timeout(DIAL, Box::pin(connect)).await.unwrap_or(Reach::Unreachable) {
-            Reach::Unreachable if peer.seen.lock().elapsed() > 2 * HEARTBEAT && self.store.is_up() => Reach::Dead,
-            Reach::Unreachable if peer.seen.lock().elapsed() > LIFETIME => Reach::Dead,
-            reach => reach,
-        }
     }
 
     async fn greet_all(&self) {
@@ -315,10 +255,7 @@ impl Cluster {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let handshakes = Arc::new(tokio::sync::Semaphore::new(MAX_HANDSHAKES));
         while let Ok(turn) = handshakes.clone().acquire_owned().await {
-            let Ok((socket, _)) = listener.accept().await else {
-                sleep(HEARTBEAT / 10).await;
-                continue;
-            };
+            let socket = net::accept(&listener).await;
             let cluster = self.clone();
             tokio::spawn(async move {
                 socket.set_nodelay(true).ok()?;
@@ -328,11 +265,5 @@ impl Cluster {
                 Some(())
             });
         }
-    }
-}
-
-impl Peer {
-    fn link(&self) -> Option<Arc<Link>> {
-        self.link.load_full().filter(|link| link.is_open())
     }
 }

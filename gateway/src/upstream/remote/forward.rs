@@ -52,12 +52,7 @@ impl Server {
                 None if call.method == Call::LISTEN || open.0.values().any(|asking| !asking.is_finished()) => {
                     continue;
                 }
-                None => {
-                    break Err((
-                        Code::ServerTimeout,
-                        format!("sent nothing for {} (call_timeout)", humantime::format_duration(patience)),
-                    ));
-                }
+                None => return Some(Err(self.timed_out(patience))),
             };
             match message {
                 Message::Response(response) => break Ok(response.reply),

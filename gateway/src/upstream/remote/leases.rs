@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
-use super::cluster::Reach;
 use super::op::Op;
+use super::peer::Reach;
 use crate::identity::Digest;
 use crate::store;
 use crate::upstream::Server;

@@ -5,6 +5,7 @@ mod forward;
 mod leases;
 mod op;
 mod overview;
+mod peer;
 mod placement;
 mod serve;
 mod tell;

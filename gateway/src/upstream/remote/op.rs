@@ -15,7 +15,7 @@ use crate::identity::{Caller, Digest};
 use crate::link::{Broken, Link, Reader};
 use crate::runtime;
 use crate::upstream::{Call, Change, Host, Profile, Requester, Scope, Upstream};
-use crate::wire::{Allowance, LogLevel, Message, Object, Payload, Raw, Request, Revision};
+use crate::wire::{Allowance, LogLevel, Message, Object, Payload, Raw, Request, Revision, headers};
 
 /// How long the other end gets for anything but a call or a question.
 pub const PATIENCE: Duration = Duration::from_secs(3);
@@ -126,13 +126,10 @@ impl Envelope {
         let json = |text: String| Raw::parse(text.into(), usize::MAX).ok();
         let (capabilities, client) = (json(self.capabilities)?, self.client.and_then(json));
         let host = Host { revision: self.revision, capabilities, client, name: None, profile: self.profile };
-        // A connector sends its local server no header of the gateway's choosing but these.
-        let is_passed = |name: &str| {
-            name.starts_with(crate::wire::headers::PARAM_PREFIX) || matches!(name, "traceparent" | "tracestate")
-        };
         let header =
             |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        let headers = self.headers.into_iter().filter(|(name, _)| is_passed(name)).filter_map(header).collect();
+        // A connector sends its local server no other header of the gateway's choosing.
+        let headers = self.headers.into_iter().filter(|(name, _)| headers::may_pass(name)).filter_map(header).collect();
         let meta = params.remove("_meta").and_then(|meta| meta.object()).unwrap_or_else(Object::default);
         let caller = match &self.caller {
             Some(text) => Some(read_caller(text.get(), self.token)?),

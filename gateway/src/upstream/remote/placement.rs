@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
-use super::cluster::Reach;
 use super::leases::{Claim, Key};
+use super::peer::Reach;
 use crate::identity::Digest;
 use crate::upstream::{Call, Outlet, Server};
 use crate::wire::{Code, Failure, Reply};

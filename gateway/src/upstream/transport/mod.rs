@@ -14,7 +14,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::http::file_headers;
 pub use self::origin::Origin;
-
 use super::connection::Connection;
 use super::instance::Instance;
 use super::{Call, Greeting, Requester, listen};

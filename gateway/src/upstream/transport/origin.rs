@@ -7,10 +7,9 @@ use std::time::Duration;
 use http::{Request, Response, Uri};
 use tokio::time::Instant;
 
-use crate::config;
-use crate::net;
 use crate::upstream::Server;
 use crate::wire::{Code, Failure, Payload};
+use crate::{config, net};
 
 /// A connection that is refused fails quickly by itself; one that takes longer than this to fail is not tried per call.
 const SLOW_FAILURE: Duration = Duration::from_millis(500);
