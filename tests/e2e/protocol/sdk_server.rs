@@ -1,7 +1,7 @@
 //! The test server on the official TypeScript SDK, from `tests/fixtures/server`.
 //!
 //! `kind` is `legacy`, `modern` or `both`, or over HTTP also `sse`, the transport of 2024-11-05. `label` shows in the
-//! server's results. Among its tools are `echo {text}`, `large {bytes}`, `ask_twice {tag}` and `headers {region}`.
+//! server's results. Among its tools are `echo {text}`, `ask_twice {tag}` and `headers {region}`.
 
 use crate::harness::*;
 
