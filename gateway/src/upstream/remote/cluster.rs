@@ -85,6 +85,8 @@ impl Cluster {
         upstream.questions.set_tag(cluster.id.to_string());
         upstream.cluster.get_or_init(|| cluster.clone());
         tokio::spawn(cluster.clone().accept(listener));
+        // The second look follows our own record, so of two replicas that start together one finds the other.
+        cluster.beat().await;
         cluster.beat().await;
         cluster.greet_all().await;
         tokio::spawn(cluster.clone().keep_beating());
