@@ -164,5 +164,5 @@ impl Connection {
 }
 
 fn our_id(id: &Raw) -> Option<u64> {
-    id.to().or_else(|| id.as_str()?.parse().ok())
+    str::from_utf8(id.bytes()).ok()?.trim_matches('"').parse().ok()
 }

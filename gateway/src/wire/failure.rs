@@ -109,6 +109,8 @@ codes! {
 }
 
 impl Failure {
+    /// Marked cold, so that the compiler lays every path to a failure aside.
+    #[cold]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), may_have_run: false, retry_after: None, data: None }
     }
