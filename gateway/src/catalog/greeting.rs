@@ -9,7 +9,7 @@ use crate::wire::{Object, Raw};
 impl View<'_> {
     /// Drawn only from the servers that the caller may use, and starts none of them.
     pub async fn greeting(self) -> Greeting {
-        let offers = self.gather(Need::Glance, |_| true).await;
+        let offers = self.gather(self.peeks(Need::Glance, |_| true).collect()).await;
         let revision = self.from.host.revision;
         let own = offers.first().and_then(greeting_of).filter(|_| self.single.is_some());
         let mut capabilities = match own {

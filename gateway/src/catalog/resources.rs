@@ -40,12 +40,20 @@ fn qualify(server: &str, uri: &str) -> String {
 }
 
 impl<'a> View<'a> {
-    pub async fn resources(self) -> Resources<'a> {
-        let offers = match self.single {
-            Some(_) => Vec::new(),
-            None => self.gather(Need::Call, |grant| grant.covers(Kind::Resource)).await,
-        };
-        Resources { view: self, offers }
+    /// Enough to route `uris`: the servers that come after those that they belong to are left alone.
+    pub async fn resources_for(self, uris: impl IntoIterator<Item = impl AsRef<str>>) -> Resources<'a> {
+        let mut open: Vec<_> = uris.into_iter().filter(|_| self.single.is_none()).collect();
+        let (mut servers, mut peeks) = (self.peeks(Need::Call, |grant| grant.covers(Kind::Resource)), Vec::new());
+        while !open.is_empty()
+            && let Some((offer, pending)) = servers.next()
+        {
+            open.retain(|uri| match unqualify(uri.as_ref()) {
+                Some((server, _)) => server != self.catalog.config.servers[offer.server].name,
+                None => pending.is_some() || !claims(&offer, uri.as_ref()),
+            });
+            peeks.push((offer, pending));
+        }
+        Resources { view: self, offers: self.gather(peeks).await }
     }
 
     pub fn known_resources(self) -> Resources<'a> {
@@ -135,17 +143,9 @@ impl Resources<'_> {
 
     /// The first server that claims the URI for this caller, or else the only one that they may read from.
     fn owner(&self, uri: &str) -> Option<usize> {
-        let claims = |offer: &&Offer| {
-            uri.len() <= MAX_URI
-                && offer.listing.as_ref().is_some_and(|listing| listing.claims(uri))
-                && (offer.grant.allows(Kind::Resource, uri, false) || offer.grant.allows(Kind::Template, uri, false))
-        };
         let mut readable = self.offers.iter().filter(|offer| is_readable(offer));
-        readable
-            .clone()
-            .find(claims)
-            .or_else(|| readable.next().filter(|_| readable.next().is_none()))
-            .map(|offer| offer.server)
+        let only = || readable.next().filter(|_| readable.next().is_none());
+        self.offers.iter().find(|offer| claims(offer, uri)).or_else(only).map(|offer| offer.server)
     }
 
     /// Records where a link came from; false if it cannot be trusted to lead there.
@@ -172,6 +172,13 @@ impl Resources<'_> {
     fn name(&self, server: usize) -> &str {
         &self.view.catalog.config.servers[server].name
     }
+}
+
+fn claims(offer: &Offer, uri: &str) -> bool {
+    uri.len() <= MAX_URI
+        && offer.listing.as_ref().is_some_and(|listing| listing.claims(uri))
+        && is_readable(offer)
+        && (offer.grant.allows(Kind::Resource, uri, false) || offer.grant.allows(Kind::Template, uri, false))
 }
 
 /// A server that has never been listed may have resources too.

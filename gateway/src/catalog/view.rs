@@ -34,6 +34,8 @@ pub struct Offer<'a> {
     pub listing: Option<Arc<Listing>>,
 }
 
+type Peeked<'a> = (Offer<'a>, Option<Fetch>);
+
 /// A tool or prompt that the caller may use.
 pub struct Found {
     pub server: usize,
@@ -64,30 +66,37 @@ impl<'a> View<'a> {
 
     /// Every server's offer, waiting only briefly for those that are being listed.
     pub async fn offers(self) -> Vec<Offer<'a>> {
-        self.gather(Need::List, |_| true).await
+        self.gather(self.peeks(Need::List, |_| true).collect()).await
     }
 
     /// The offers as they are now; nothing is started.
     pub fn known_offers(self) -> Vec<Offer<'a>> {
-        let offer = |(server, grant)| Offer { server, grant, listing: self.peek(server, Need::Glance).listing };
-        self.grants().map(offer).collect()
+        self.peeks(Need::Glance, |_| true).map(|(offer, _)| offer).collect()
     }
 
-    /// The offers under the grants that are `wanted`.
-    pub(super) async fn gather(self, need: Need, wanted: fn(&Grant) -> bool) -> Vec<Offer<'a>> {
-        let grants = self.grants().filter(|(_, grant)| wanted(grant));
-        let peeks: Vec<_> = grants.map(|(server, grant)| (server, grant, self.peek(server, need))).collect();
-        let fetches = peeks.iter().filter_map(|(.., peek)| peek.pending.as_ref()).filter(|fetch| !fetch.is_retry);
+    /// The offers under the grants that are `wanted`, each with the fetch that is to renew it. A server is looked at,
+    /// and perhaps started, only when the iterator comes to it.
+    pub(super) fn peeks(self, need: Need, wanted: fn(&Grant) -> bool) -> impl Iterator<Item = Peeked<'a>> {
+        self.grants().filter(move |(_, grant)| wanted(grant)).map(move |(server, grant)| {
+            let Peek { listing, pending, .. } = self.peek(server, need);
+            (Offer { server, grant, listing }, pending)
+        })
+    }
+
+    /// The offers, once their fetches have had their time.
+    pub(super) async fn gather(self, peeks: Vec<Peeked<'a>>) -> Vec<Offer<'a>> {
+        let latest = |offer: &Offer| self.peek(offer.server, Need::Glance).listing;
+        let fetches = peeks.iter().filter_map(|(_, pending)| pending.as_ref()).filter(|fetch| !fetch.is_retry);
         let fetches: Vec<_> = fetches.collect();
         if !fetches.is_empty() {
-            let is_empty = || peeks.iter().all(|(server, ..)| self.peek(*server, Need::Glance).listing.is_none());
+            let is_empty = || peeks.iter().all(|(offer, _)| latest(offer).is_none());
             Box::pin(self.await_fetches(&fetches, is_empty)).await;
         }
-        let offer = |(server, grant, peek): (_, _, Peek)| {
-            let listing = if peek.pending.is_some() { self.peek(server, Need::Glance).listing } else { peek.listing };
-            Offer { server, grant, listing }
+        let renewed = |(offer, pending): Peeked<'a>| match pending {
+            Some(_) => Offer { listing: latest(&offer), ..offer },
+            None => offer,
         };
-        peeks.into_iter().map(offer).collect()
+        peeks.into_iter().map(renewed).collect()
     }
 
     /// Routes a tool's or prompt's name. `Denied` and `NotFound` differ only for the audit log.

@@ -215,7 +215,7 @@ impl Dispatcher {
         if !wanted.tasks.is_empty() && !from.host.profile.has_tasks_extension() {
             return Err(tasks::lacks_extension());
         }
-        let resources = self.view(context, from).resources().await;
+        let resources = self.view(context, from).resources_for(&wanted.uris).await;
         for shown in &wanted.uris {
             let permitted = resources.route(shown).and_then(|(server, own)| {
                 match context.access.permit(server, Use::Resource(&own)).map(drop) {

@@ -15,17 +15,17 @@ mod trail;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 pub use confirm::visible;
 pub use context::Context;
 pub use feed::{Feed, Followed, Interests};
-use futures_util::FutureExt;
 pub use intake::{Incoming, Subject};
 use search::Asked;
 use trail::Trail;
 
 use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::runtime;
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 use crate::upstream::{Call, Outlet, Upstream};
@@ -77,10 +77,9 @@ impl Dispatcher {
         })?;
         trail.routed(&self.config.servers[route.server].name, &route);
 
-        let size = call.params.size();
-        let permit = runtime::in_bulk(size, || route.permit(context, &call))?;
+        let permit = route.permit(context, &call)?;
         self.telemetry.admit()?;
-        runtime::in_bulk(size, || route.mirror_headers(context, &mut call))?;
+        route.mirror_headers(context, &mut call)?;
         let round = self.open_round(&route, &mut call).await?;
         if permit.needs_confirmation()
             && let Some(question) = Box::pin(self.confirm(&route, &mut call, round, outlet)).await?

@@ -4,6 +4,7 @@ use super::intake::{self, Subject};
 use super::{Context, Dispatcher};
 use crate::catalog::{Entry, Found, View};
 use crate::policy::{Permit, Use};
+use crate::runtime;
 use crate::upstream::{Call, Requester};
 use crate::wire::{Code, Failure, Kind, Object, Raw, headers};
 
@@ -94,7 +95,8 @@ async fn respell(view: View<'_>, context: &Context, kind: Kind, holder: &mut Obj
             (Err(miss), _) => return Err(miss),
         }
     } else {
-        let (server, own) = Box::pin(view.resources()).await.route(&name).map_err(|failure| (None, failure))?;
+        let resources = Box::pin(view.resources_for([&*name])).await;
+        let (server, own) = resources.route(&name).map_err(|failure| (None, failure))?;
         (server, if kind == Kind::Resource { Target::Resource(own) } else { Target::Template(own) })
     };
     // Written anew even if it is the same, so that the server reads exactly what was checked.
@@ -154,11 +156,13 @@ impl Route {
         let (arguments, modern) =
             (call.params.get("arguments"), call.from.host.revision.is_modern() && !context.unwrapped);
         let mirrored = self.tool().map(|tool| &tool.mirrored);
-        if let Some(mirrored) = mirrored {
-            if modern {
-                mirrored.check(arguments, &context.headers)?;
-            }
-            call.headers = mirrored.build(arguments)?;
+        if let Some(mirrored) = mirrored.filter(|mirrored| !mirrored.is_empty()) {
+            call.headers = runtime::in_bulk(call.params.size(), || {
+                if modern {
+                    mirrored.check(arguments, &context.headers)?;
+                }
+                mirrored.build(arguments)
+            })?;
         }
         // A header that we cannot check could say what the arguments do not, so it passes only where nothing is restricted.
         if modern

@@ -10,6 +10,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 
 use crate::config::Condition;
 use crate::identity::Caller;
+use crate::runtime;
 use crate::wire::{Code, Failure, fold_case};
 
 /// Opened values take far more memory than their text.
@@ -19,7 +20,7 @@ const MOST_TIME: Duration = Duration::from_millis(500);
 
 pub fn check(condition: &Condition, caller: &Caller, tool: &str, arguments: Option<&[u8]>) -> Result<(), Failure> {
     let refusal = |why: &str| Failure::new(Code::Refused, format!("A rule on this tool refused the call: {why}."));
-    match evaluate(condition, caller, tool, arguments) {
+    match runtime::in_bulk(arguments.map_or(0, <[u8]>::len), || evaluate(condition, caller, tool, arguments)) {
         Ok(true) => Ok(()),
         Ok(false) => Err(refusal("these arguments are not allowed")),
         Err(why) => Err(refusal(&why)),

@@ -109,6 +109,10 @@ impl Mirrored {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn covers(&self, name: &HeaderName) -> bool {
         self.0.iter().any(|(own, _)| own == name)
     }

@@ -94,3 +94,17 @@ async fn an_app_calls_its_own_server_by_bare_name_and_never_another() {
         assert_eq!(host.rpc("tools/call", bare).await["error"]["code"], -32602);
     }
 }
+
+#[tokio::test]
+async fn a_read_starts_no_server_that_comes_after_its_own() {
+    let sdk = SdkServer::start().await;
+    let mut later = SdkServer::stdio("modern", "two");
+    later["env"] = json!({"USER_ID": "${caller.user}"});
+    let config = json!({"auth": api_keys(&["ann"]), "servers": {"one": sdk.http("modern", "one"), "two": later}});
+    let gateway = Gateway::start(&config).await;
+    gateway.wait_for_server("one", |status| status["state"] == "up").await;
+    let host = gateway.user("ann", Era::Modern).await;
+    assert_eq!(read(&host, "file:///a").await, "one");
+    assert_eq!(gateway.wait_for_server("two", |_| true).await["instances"], 0);
+    assert_eq!(read(&host, "portico://two/file:///a").await, "two");
+}
