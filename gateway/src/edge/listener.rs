@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Edge, gate};
 use crate::net::{Acceptor, accept};
-use crate::runtime::{Alarms, rerun_when_self_woken};
+use crate::runtime::{Alarms, Paced, rerun_when_self_woken};
 
 /// hyper's own default, which also sets how much of a body it reads at once.
 const READ_BUFFER: usize = 400 << 10;
@@ -95,7 +95,7 @@ async fn speak(edge: Arc<Edge>, io: impl AsyncRead + AsyncWrite + Unpin + Send +
         // Boxed, or hyper would keep room for it on every connection, even one that only holds a stream.
         Box::pin(async move { Ok::<_, Infallible>(gate::handle(edge, peer, request).await) })
     });
-    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
+    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(Paced::new(io)), service));
     // hyper's timeout starts only once it knows the HTTP version.
     let silent = async {
         sleep(header_timeout).await;

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::dial::{Dialer, Target};
 use super::error::Kind;
 use super::{Error, Stream};
-use crate::runtime::Shards;
+use crate::runtime::{Paced, Shards};
 use crate::wire::Payload;
 
 /// Node and uvicorn close an idle HTTP/1.1 connection after 5 s. A request that crosses the close
@@ -152,12 +152,10 @@ impl Origin {
 
 async fn handshake(stream: Stream) -> Result<Connection, Error> {
     let failed = |error: hyper::Error| Error::caused(Kind::Unsent, "cannot connect", &error);
-    if !stream.is_http2() {
-        let (sender, connection) = http1::Builder::new()
-            .max_header_size(MAX_HEADER_BYTES as usize)
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(failed)?;
+    let (is_http2, io) = (stream.is_http2(), TokioIo::new(Paced::new(stream)));
+    if !is_http2 {
+        let (sender, connection) =
+            http1::Builder::new().max_header_size(MAX_HEADER_BYTES as usize).handshake(io).await.map_err(failed)?;
         tokio::spawn(connection);
         return Ok(Connection::Http1(sender));
     }
@@ -168,7 +166,7 @@ async fn handshake(stream: Stream) -> Result<Connection, Error> {
         .initial_stream_window_size(1 << 20)
         .initial_connection_window_size(1 << 30)
         .initial_max_send_streams(0)
-        .handshake(TokioIo::new(stream))
+        .handshake(io)
         .await
         .map_err(failed)?;
     // The peer's limit comes with its settings, and hyper has no event for those.

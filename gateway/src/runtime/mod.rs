@@ -1,15 +1,18 @@
 //! How work shares the cores, so that no call waits for another's lock, timer or large message.
 
 mod alarm;
+mod paced;
 mod rerun;
 mod shards;
 
 use std::sync::LazyLock;
 
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
+
 pub use alarm::{Alarm, Alarms, timeout};
+pub use paced::Paced;
 pub use rerun::rerun_when_self_woken;
 pub use shards::Shards;
-use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 /// Reading this much JSON takes about a millisecond.
 const BULKY: usize = 1 << 20;
@@ -26,14 +29,11 @@ pub fn build() -> std::io::Result<Runtime> {
 pub fn in_bulk<T>(size: usize, work: impl FnOnce() -> T) -> T {
     let has_workers =
         || Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
-    let mut work = Some(work);
-    let mut done = None;
-    // One copy of `work`'s code serves both ways.
-    let run: &mut dyn FnMut() = &mut || done = work.take().map(|work| work());
-    if size >= BULKY && has_workers() {
-        tokio::task::block_in_place(run)
-    } else {
-        run()
-    }
-    done.expect("the work ran just above")
+    if size >= BULKY && has_workers() { hand_over(work) } else { work() }
+}
+
+#[cold]
+#[inline(never)]
+fn hand_over<T>(work: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(work)
 }
