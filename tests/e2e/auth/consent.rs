@@ -90,7 +90,9 @@ async fn a_user_in_no_tenant_is_told_so_and_sign_ins_are_audited_without_secrets
     let org = Organisation::start(json!({}), json!({})).await;
     let app = org.app().await;
     Browser::default().sign_in(&app.authorize_url(&[]), org.user("eve")).await.assert_stops(403, "tenant");
-    audited(&org.gateway, &["sign_in_refused", "\"eve\""]).await;
+    let refused = org.gateway.wait_for_audit(|line| line["event"] == "sign_in_refused").await;
+    assert_eq!(refused["user"], "eve");
+    assert!(refused["claims"].as_str().unwrap().split(' ').any(|name| name == "org"), "{refused}");
     let code = app.code(org.user("ann"), &[]).await;
     let tokens = app.redeem(&code, &[]).await.unwrap();
     app.revoke(&tokens.refresh).await;

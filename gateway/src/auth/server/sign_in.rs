@@ -58,6 +58,12 @@ struct Form<'a> {
     error: Option<String>,
 }
 
+/// What the audit log says of a user who was refused. The names show an operator why no `match` held.
+struct Known {
+    subject: String,
+    claim_names: String,
+}
+
 struct Consent<'a> {
     request: &'a Request,
     site: Option<String>,
@@ -157,9 +163,9 @@ impl Auth {
         Ok(response)
     }
 
-    fn audit_refusal(&self, purpose: &Purpose, user: Option<&str>, reason: &str, address: Option<IpAddr>) {
+    fn audit_refusal(&self, purpose: &Purpose, user: Option<&Known>, reason: &str, address: Option<IpAddr>) {
         let mut fields = vec![("reason", reason)];
-        fields.extend(user.map(|user| ("user", user)));
+        fields.extend(user.iter().flat_map(|user| [("user", &*user.subject), ("claims", &user.claim_names)]));
         if let Purpose::Client(Request { client, .. }) = purpose {
             fields.extend([("client", &*client.id), ("redirect_uri", &client.redirect_uri)]);
         }
@@ -215,8 +221,9 @@ pub async fn callback(
     let mut user = None;
     let outcome = async {
         let proven = login.redeem(&answer, state, &verifier).await?;
-        if let Holder::User { subject, .. } = &proven.0 {
-            user = Some(subject.clone());
+        if let Holder::User { subject, claims, .. } = &proven.0 {
+            let claim_names = claims.keys().map(String::as_str).collect::<Vec<_>>().join(" ");
+            user = Some(Known { subject: subject.clone(), claim_names });
         }
         if !auth.0.store.put_new(USED_STATES, state, b"1", Some(STEP_LIFETIME)).await? {
             return Err(stale());
@@ -226,7 +233,7 @@ pub async fn callback(
     let response = match outcome.await {
         Ok(response) => response,
         Err(refusal) => {
-            auth.audit_refusal(&purpose, user.as_deref(), &refusal.to_string(), address);
+            auth.audit_refusal(&purpose, user.as_ref(), &refusal.to_string(), address);
             match (&purpose, &refusal) {
                 (Purpose::Client(request), Refusal::Invalid(why) | Refusal::Forbidden(why)) => {
                     let answer = auth.denial_url(request, refusal.clone())?;
