@@ -24,6 +24,7 @@ const MAX_URI_BYTES: usize = 1 << 20;
 const CACHED_USERS: usize = 50_000;
 /// Hosts that open a session for every call cost one write in this time.
 const WRITE_BEHIND: Duration = Duration::from_millis(200);
+const SWEEP: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Edit {
@@ -45,6 +46,9 @@ struct Record {
     format: u32,
     deleted: IndexSet<Digest>,
     settings: IndexMap<Digest, Settings>,
+    /// Since the last sweep, so the store may not have the change yet.
+    #[serde(skip)]
+    is_edited: bool,
 }
 
 type Unsaved = HashMap<Digest, Vec<(Digest, Edit)>>;
@@ -113,6 +117,20 @@ impl Records {
         }
     }
 
+    /// A replica can miss word of another's edit, so in a cluster each record is read again in time.
+    pub async fn keep_fresh(self) {
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            if self.0.store.is_up() {
+                self.sweep();
+            }
+        }
+    }
+
+    fn sweep(&self) {
+        self.0.cache.retain(|_, record| std::mem::take(&mut record.lock().is_edited));
+    }
+
     /// While the store is away a user starts from an empty record, rather than being refused.
     async fn record(&self, user: Digest) -> Arc<Mutex<Record>> {
         if let Some(record) = self.0.cache.get(&user) {
@@ -146,6 +164,7 @@ impl Record {
     }
 
     fn apply(&mut self, session: Digest, edit: &Edit) {
+        self.is_edited = true;
         let mut settings = self.settings.shift_remove(&session).unwrap_or_default();
         match edit {
             Edit::Level(level) => settings.level = Some(*level),
@@ -166,5 +185,26 @@ impl Record {
         while self.settings.len() > MAX_SETTINGS || uri_bytes(&self.settings) > MAX_URI_BYTES {
             self.settings.shift_remove_index(0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sweep_brings_in_an_edit_that_was_missed_and_keeps_one_that_is_not_stored_yet() {
+        let (store, user, session) = (Store::in_memory(), Digest::random(), Digest::random());
+        let (editor, other) = (Records::new(&store), Records::new(&store));
+        let is_open = async |records: &Records| records.read(user, session, |_| ()).await.is_some();
+        assert!(is_open(&other).await);
+        editor.edit(user, session, Edit::Delete).await;
+        editor.sweep();
+        assert!(!is_open(&editor).await);
+
+        editor.flush().await;
+        assert!(is_open(&other).await);
+        other.sweep();
+        assert!(!is_open(&other).await);
     }
 }

@@ -20,6 +20,7 @@ enum Signal {
 impl Edge {
     /// Acts on what hosts say to other replicas.
     pub fn heed(self: &Arc<Self>, cluster: &Cluster) {
+        tokio::spawn(self.records.clone().keep_fresh());
         let edge = self.clone();
         cluster.on_signal(move |signal| {
             let edge = edge.clone();
