@@ -23,6 +23,10 @@ use crate::credentials::Issuer;
 use crate::process::Cores;
 use crate::report::Row;
 
+/// glibc's allocator unmaps each large message under a lock, for which the threads that time small calls would wait.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures the gateway. Needs Linux, two cores, nginx, and redis-server for the cluster cases.
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -71,7 +75,7 @@ pub struct Bench {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(Helper::Echo { core, server }) = &arguments.helper {
-        process::pin_thread(*core)?;
+        process::pin_thread(&[*core])?;
         return echo::stdio::serve(&echo::Server::parse(server)?);
     }
     let cases = select(&arguments)?;
@@ -91,7 +95,6 @@ fn main() -> Result<()> {
         cores: Cores::choose()?,
         issuer: Issuer::new()?,
     };
-    process::pin_thread(bench.cores.load)?;
     process::raise_file_limit()?;
 
     let (rows, failed) = run(&bench, &cases)?;

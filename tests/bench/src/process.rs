@@ -148,15 +148,16 @@ impl CpuTimes {
     }
 }
 
-/// Threads and processes that this thread starts later inherit the core.
-pub fn pin_thread(core: usize) -> Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core);
-    Ok(sched_setaffinity(None, &cores)?)
+/// Threads and processes that this thread starts later inherit the cores.
+pub fn pin_thread(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|core| set.set(*core));
+    Ok(sched_setaffinity(None, &set)?)
 }
 
 /// For a thread that stands for another machine, and so must not take the cores from what is measured.
-pub fn give_way() -> Result<()> {
+pub fn give_way(core: usize) -> Result<()> {
+    pin_thread(&[core])?;
     // A nice thread still runs out its time slice when another wakes; one of the idle class does not.
     let thread = gettid().as_raw_nonzero().to_string();
     let status = Command::new("chrt").args(["--idle", "--pid", "0", &thread]).status().context("cannot run chrt")?;

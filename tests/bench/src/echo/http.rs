@@ -35,7 +35,8 @@ struct Shared {
 }
 
 impl Echo {
-    pub fn start(gives_way: bool) -> Result<Echo> {
+    /// With a core, it runs there and only when nothing else would.
+    pub fn start(gives_way_on: Option<usize>) -> Result<Echo> {
         let socket = std::net::TcpListener::bind("127.0.0.1:0")?;
         socket.set_nonblocking(true)?;
         let (stop, stopped) = oneshot::channel();
@@ -43,7 +44,7 @@ impl Echo {
         let runtime = crate::runtime()?;
         let shared = echo.shared.clone();
         runtime.spawn(async move {
-            if let Err(error) = accept(socket, shared, gives_way).await {
+            if let Err(error) = accept(socket, shared, gives_way_on).await {
                 eprintln!("the echo server stopped: {error}");
             }
         });
@@ -56,10 +57,8 @@ impl Echo {
     }
 }
 
-async fn accept(socket: std::net::TcpListener, shared: Arc<Shared>, gives_way: bool) -> Result<()> {
-    if gives_way {
-        give_way()?;
-    }
+async fn accept(socket: std::net::TcpListener, shared: Arc<Shared>, gives_way_on: Option<usize>) -> Result<()> {
+    gives_way_on.map(give_way).transpose()?;
     let listener = TcpListener::from_std(socket)?;
     loop {
         let (stream, _) = listener.accept().await?;

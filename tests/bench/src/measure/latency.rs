@@ -62,9 +62,9 @@ pub async fn beside_flood(
 async fn probe_beside(bench: &Bench, target: &Target, flood: Target) -> Result<(Latency, f64)> {
     let flooding = Arc::new(AtomicBool::new(true));
     let (begin, begun) = oneshot::channel();
-    let go_on = flooding.clone();
+    let (go_on, core) = (flooding.clone(), bench.cores.load);
     let thread = std::thread::spawn(move || {
-        give_way()?;
+        give_way(core)?;
         crate::runtime()?.block_on(async {
             let mut load = Load::connect(&flood).await?;
             load.run(Duration::ZERO, 1).await?;

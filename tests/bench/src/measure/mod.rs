@@ -12,6 +12,7 @@ use anyhow::Result;
 
 use crate::Bench;
 use crate::cases::{Case, Measure};
+use crate::process::{Cores, pin_thread};
 use crate::setup::Proxy;
 
 pub struct Finding {
@@ -25,6 +26,9 @@ pub struct Finding {
 
 pub async fn run(bench: &Bench, case: &Case) -> Result<Vec<Finding>> {
     let setup = case.setup;
+    // Behind a flood on one core, the small calls would wait for the flood's generator rather than for the proxy.
+    let Cores { proxy, load } = bench.cores;
+    pin_thread(&[load, if let Measure::Flood { .. } = case.measure { proxy } else { load }])?;
     let mut findings = match case.measure {
         Measure::Cpu => vec![cpu::compare(bench, setup, setup.through(Proxy::Nginx)).await?],
         Measure::CpuBeside(baseline) => vec![cpu::compare(bench, setup, *baseline).await?],

@@ -49,7 +49,7 @@ impl Rig {
     pub async fn start(bench: &Bench, setup: Setup) -> Result<Rig> {
         let site = Site {
             setup,
-            echoes: [Echo::start(false)?, Echo::start(setup.both_cores)?],
+            echoes: [Echo::start(None)?, Echo::start(setup.both_cores.then_some(bench.cores.load))?],
             stdio: vec![std::env::current_exe()?.display().to_string(), "echo".into(), bench.cores.load.to_string()],
             redis: None,
             folder: TempDir::with_prefix("portico-bench-")?,
