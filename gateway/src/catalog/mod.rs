@@ -14,17 +14,18 @@ mod view;
 
 use std::sync::Arc;
 
-pub use entry::Entry;
 use foldhash::HashMap;
+use quick_cache::sync::Cache;
+use tokio::sync::broadcast;
+
+pub use entry::Entry;
 pub use listing::Listing;
 use names::Naming;
 pub use names::SEPARATOR;
-use quick_cache::sync::Cache;
 pub use resources::{Resources, unqualify};
 pub use shelf::News;
 use shelf::Shelf;
 pub use survey::{Hosts, Survey, survey};
-use tokio::sync::broadcast;
 pub use view::{Found, Offer, View};
 
 use crate::config::Config;

@@ -23,9 +23,10 @@ mod watch;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
 pub use drain::Drain;
 pub use listener::{Peer, listen};
-use parking_lot::Mutex;
 
 use crate::auth::Auth;
 use crate::config::Config;

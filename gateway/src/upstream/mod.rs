@@ -30,13 +30,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+
 pub use audience::{Audiences, Presence};
 pub use call::{Call, Host, Requester};
 pub use credentials::{Account, Prospect, client_document};
-use indexmap::IndexMap;
 pub use lists::{Greeting, Lists};
 pub use outlet::{Outlet, Questions};
-use parking_lot::Mutex;
 pub use profile::Profile;
 pub use remote::{Cluster, InstanceOverview, ReplicaOverview, ServerOverview, Terms};
 pub use scope::{Change, Scope, What};

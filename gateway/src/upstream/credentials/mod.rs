@@ -19,13 +19,14 @@ mod setback;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use accounts::Account;
 use arc_swap::ArcSwap;
-pub use client::client_document;
-pub use connect::Prospect;
 use http::HeaderName;
 use quick_cache::sync::Cache;
 use url::{Position, Url};
+
+pub use accounts::Account;
+pub use client::client_document;
+pub use connect::Prospect;
 
 use super::{Server, Upstream};
 use crate::config::{self, Config, ServerAuth, Transport};
