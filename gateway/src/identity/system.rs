@@ -1,9 +1,9 @@
 //! What comes from the operating system: randomness and the time.
 
-/// Bytes from the system's secure generator.
+/// Bytes from the system's secure generator. That of aws-lc would first spend 40 ms on seeding itself.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator failed");
+    getrandom::fill(&mut bytes).expect("the system's random generator failed");
     bytes
 }
 
