@@ -1,10 +1,12 @@
 //! Accepts connections and speaks HTTP/1.1 or HTTP/2 on them, within the limits on time and number.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper::service::service_fn;
@@ -64,9 +66,12 @@ async fn open(edge: Arc<Edge>, socket: TcpStream, tls: Option<Acceptor>) -> std:
         return Ok(());
     };
     let patience = edge.current.load().config.limits.header_timeout;
-    if let Some(secured) = Box::pin(timeout(patience, tls.accept(socket))).await?? {
-        Box::pin(speak(edge, secured, peer)).await;
-    }
+    // Awaited apart, or every connection would keep room for the TLS stream here too.
+    let speaking = match Box::pin(timeout(patience, tls.accept(socket))).await?? {
+        Some(secured) => Box::pin(speak(edge, secured, peer)),
+        None => return Ok(()),
+    };
+    speaking.await;
     Ok(())
 }
 
@@ -97,12 +102,9 @@ async fn speak(edge: Arc<Edge>, io: impl AsyncRead + AsyncWrite + Unpin + Send +
     });
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(Paced::new(io)), service));
     // hyper's timeout starts only once it knows the HTTP version.
-    let silent = async {
-        sleep(header_timeout).await;
-        if has_spoken.load(Ordering::Relaxed) {
-            std::future::pending().await
-        }
-    };
+    let mut wait = pin!(sleep(header_timeout));
+    let silent =
+        poll_fn(|context| if has_spoken.load(Ordering::Relaxed) { Poll::Pending } else { wait.as_mut().poll(context) });
     // A token of its own, since each poll of a token locks it.
     let closing = edge.drain.closing.child_token();
     tokio::select! {
