@@ -62,14 +62,18 @@ async fn supervise(link: Weak<Link>, mut topology: Topology, probe: Cmd) {
     loop {
         sleep(RETRY_INTERVAL).await;
         let Some(link) = link.upgrade() else { return };
-        let mut reconnect = !link.is_up();
-        if !reconnect && checked.elapsed() >= CHECK_INTERVAL {
+        if link.is_up() && checked.elapsed() >= CHECK_INTERVAL {
             checked = Instant::now();
             // A failure takes the link down by itself.
             let _ = link.run(async |connection| probe.exec_async(connection).await).await;
-            reconnect = within(ANSWER_TIMEOUT, topology.has_moved()).await.unwrap_or(false);
+            if within(ANSWER_TIMEOUT, topology.has_moved()).await.unwrap_or(false) {
+                link.0.store(None);
+                tracing::warn!("leaving the Redis master that the sentinels are replacing");
+            }
         }
-        if reconnect && let Ok(connection) = open(&mut topology, &probe).await {
+        if !link.is_up()
+            && let Ok(connection) = open(&mut topology, &probe).await
+        {
             link.0.store(Some(Arc::new(connection)));
             tracing::info!("connected to Redis again");
         }

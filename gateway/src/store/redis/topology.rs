@@ -1,5 +1,6 @@
 //! Finds the Redis to talk to: one server, the master that sentinels name, or a Redis Cluster.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
@@ -16,6 +17,8 @@ use crate::config::{ClientTls, Cluster, FilePath, Sentinel, read_pem};
 /// For one node, so that one that is down leaves time for the others.
 const NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
+type Address = (String, u16);
+
 pub(super) enum Topology {
     Single(Box<Client>),
     Watched(Box<Watched>),
@@ -28,7 +31,7 @@ pub(super) struct Watched {
     asking: Option<MultiplexedConnection>,
     name: String,
     login: RedisConnectionInfo,
-    master: Option<(String, u16)>,
+    master: Option<Address>,
 }
 
 #[derive(Clone)]
@@ -70,10 +73,10 @@ impl Topology {
         })
     }
 
-    /// After a failover the old master may go on answering for a while.
+    /// During and after a failover the old master may go on answering, but what it is sent then is lost.
     pub async fn has_moved(&mut self) -> RedisResult<bool> {
         match self {
-            Self::Watched(watched) => Ok(Some(watched.ask().await?) != watched.master),
+            Self::Watched(watched) => Ok(watched.ask().await? != watched.master),
             _ => Ok(false),
         }
     }
@@ -93,7 +96,8 @@ impl Watched {
 
     /// The master is reached the way that the sentinels are, with or without TLS.
     async fn connect(&mut self) -> RedisResult<MultiplexedConnection> {
-        let master = self.ask().await?;
+        let replacing = (ErrorKind::MasterNameNotFoundBySentinel, "the sentinels are replacing the master");
+        let master = self.ask().await?.ok_or(replacing)?;
         let sentinel = self.sentinels[0].get_connection_info().clone();
         let mut address = sentinel.addr().clone();
         match &mut address {
@@ -106,7 +110,8 @@ impl Watched {
         Ok(connection)
     }
 
-    async fn ask(&mut self) -> RedisResult<(String, u16)> {
+    /// There is no master from the start of a failover until a replica is promoted.
+    async fn ask(&mut self) -> RedisResult<Option<Address>> {
         let mut outcome = Err((ErrorKind::EmptySentinelList, "no sentinel is given").into());
         for _ in 0..self.sentinels.len() {
             // Rotated before the wait, so that a sentinel that hangs until we give up is not asked first again.
@@ -121,7 +126,7 @@ impl Watched {
         outcome
     }
 
-    async fn ask_one(&mut self, sentinel: &Client) -> RedisResult<(String, u16)> {
+    async fn ask_one(&mut self, sentinel: &Client) -> RedisResult<Option<Address>> {
         let mut connection = match self.asking.take() {
             Some(connection) => connection,
             None => open(sentinel).await?,
@@ -130,9 +135,15 @@ impl Watched {
         let master: Option<_> =
             redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(&self.name).query_async(&mut connection).await?;
         let unknown = (ErrorKind::MasterNameNotFoundBySentinel, "the sentinels do not know `cluster.sentinel.master`");
-        let master = master.ok_or(unknown)?;
+        let (host, port): Address = master.ok_or(unknown)?;
+        // This describes the old master until the failover has ended.
+        let state: HashMap<String, String> =
+            redis::cmd("SENTINEL").arg("master").arg(&self.name).query_async(&mut connection).await?;
         self.asking = Some(connection);
-        Ok(master)
+        let field = |name| state.get(name).map_or("", String::as_str);
+        let is_outgoing =
+            field("flags").contains("failover_in_progress") && field("ip") == host && field("port").parse() == Ok(port);
+        Ok((!is_outgoing).then_some((host, port)))
     }
 }
 

@@ -66,6 +66,23 @@ async fn sentinel_passes_the_suite_and_fails_over() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_master_that_is_being_replaced_is_not_written_to_though_it_answers() {
+    let certificates = Certificates::new();
+    let ([_master, follower, sentinel], section) = servers::watched(&certificates).await;
+    let store = replica(&section, &[OLD]).await.unwrap();
+    // The failover stays under way until the follower is promoted below.
+    follower.cli("acl setuser default -slaveof -replicaof").await;
+    sentinel.cli("sentinel set main failover-timeout 600000").await;
+    until("the failover to begin", async || sentinel.cli("sentinel failover main").await.starts_with("OK")).await;
+    until("writes to stop", async || store.put("before", "k", b"v", None).await.is_err()).await;
+    follower.cli("acl setuser default +replicaof").await;
+    follower.cli("replicaof no one").await;
+    until("the new master", async || store.put("after", "k", b"v", None).await.is_ok()).await;
+    assert!(follower.cli("-n 2 keys *after*").await.contains("values"));
+}
+
+#[tokio::test]
 async fn a_command_shares_the_embedded_store_but_a_second_gateway_does_not() {
     let folder = TempDir::new().unwrap();
     let config = single(&folder.path().join("state"));
