@@ -9,6 +9,8 @@ use super::{Code, Failure};
 
 /// A one in each byte.
 const ONES: u64 = u64::MAX / 255;
+/// Reading this much takes at most a few tenths of a millisecond.
+const STRETCH: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -38,7 +40,10 @@ impl From<Error> for Failure {
 pub fn one_line(bytes: Bytes) -> Result<Bytes, Error> {
     let bytes = bytes.slice_ref(bytes.trim_ascii());
     // One pass without branches, which the compiler vectorises; compact ASCII needs no other.
-    let (lowest, highest) = bytes.iter().fold((u8::MAX, 0), |(low, high), &byte| (low.min(byte), high.max(byte)));
+    let (lowest, highest) = bytes.chunks(STRETCH).fold((u8::MAX, 0), |extremes, stretch| {
+        give_way(0, stretch.len());
+        stretch.iter().fold(extremes, |(low, high), &byte| (low.min(byte), high.max(byte)))
+    });
     if highest >= 0x80 && simdutf8::basic::from_utf8(&bytes).is_err() {
         return Err(Error::NotUtf8);
     }
@@ -140,9 +145,10 @@ impl<'a> Scanner<'a> {
 
     fn any_value(&mut self, start: usize) -> Result<Range<usize>, Error> {
         let bytes = self.bytes;
-        let mut at = start;
+        let (mut at, mut previous) = (start, start);
         let mut closers = SmallVec::<[u8; 32]>::new();
         loop {
+            give_way(std::mem::replace(&mut previous, at), at);
             at = match byte_at(bytes, at) {
                 b'"' => skip_string(bytes, at)?,
                 opener @ (b'{' | b'[') => {
@@ -219,6 +225,15 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// Offers the core on entering a new stretch. A small call's thread would otherwise wait for the scheduler's next tick.
+#[inline(always)]
+fn give_way(from: usize, to: usize) {
+    if from / STRETCH != to / STRETCH {
+        std::hint::cold_path();
+        std::thread::yield_now();
+    }
+}
+
 /// Zero past the end, which no rule accepts.
 #[inline(always)]
 fn byte_at(bytes: &[u8], at: usize) -> u8 {
@@ -247,6 +262,7 @@ fn skip_string(bytes: &[u8], start: usize) -> Result<usize, Error> {
     }
     let mut at = start + 1;
     loop {
+        let previous = at;
         at = find_quote_or_backslash(bytes, at).ok_or(Error::Syntax(bytes.len()))?;
         if bytes[at] == b'"' {
             return Ok(at + 1);
@@ -256,6 +272,7 @@ fn skip_string(bytes: &[u8], start: usize) -> Result<usize, Error> {
             b'u' if bytes.get(at + 2..at + 6).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)) => 6,
             _ => return Err(Error::Syntax(at)),
         };
+        give_way(previous, at);
     }
 }
 
