@@ -18,6 +18,8 @@ use crate::rig::Rig;
 use crate::setup::{Operation, Proxy, Setup};
 
 const INTERVAL: Duration = Duration::from_millis(1);
+/// A round is this many times as long as one for CPU, so that one pause of the machine does not set the p99.
+const STRETCH: u32 = 10;
 
 /// In microseconds.
 struct Latency {
@@ -88,7 +90,7 @@ async fn probe(bench: &Bench, target: &Target) -> Result<Latency> {
     let mut histogram = Histogram::<u64>::new(3)?;
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let end = Instant::now() + bench.round * 2 * bench.rounds.into();
+    let end = Instant::now() + bench.round * STRETCH * bench.rounds.into();
     while Instant::now() < end {
         ticks.tick().await;
         let sent = Instant::now();
