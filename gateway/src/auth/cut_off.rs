@@ -1,5 +1,7 @@
 //! Cuts off, erases or restores a user or a tenant that an administrator names.
 
+use std::time::Duration;
+
 use super::revocations::{self, Marks, Record};
 use super::server::grants;
 use super::users::{self, User};
@@ -71,6 +73,10 @@ pub async fn revoke(store: &Store, folders: &Folders, target: Target<'_>, action
         (Action::Erase, ..) => record.erase = users.iter().map(|user| (user.tenant_id, Some(user.user_id))).collect(),
     }
     revocations::publish(store, id, &record, None).await.map_err(failed)?;
+    if action == Action::Restore && unix_now() <= record.at {
+        // Tokens are dated in whole seconds, so one issued now would count as from before the cut.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
     if action != Action::Restore {
         let tenant = matches!(target, Target::Tenant(_)).then_some(id);
         for user in &users {

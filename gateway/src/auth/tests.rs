@@ -157,3 +157,17 @@ async fn erasing_takes_an_unambiguous_name_and_only_that_users_credentials() {
     auth.revoke(Target::User { user: &id, tenant: None }, Action::Restore).await.unwrap();
     assert!(fixture.authenticate("ann").await.is_ok());
 }
+
+#[tokio::test]
+async fn a_sign_in_right_after_a_brief_cut_off_works_and_older_tokens_do_not() {
+    let fixture = fixture().await;
+    let old = fixture.access_token("bob").await;
+    while fixture.auth.users().await.unwrap().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    for action in [Action::CutOff, Action::Restore] {
+        fixture.auth.revoke(Target::User { user: "bob", tenant: None }, action).await.unwrap();
+    }
+    let new = fixture.access_token("bob").await;
+    assert_eq!([fixture.authenticate(&old).await.err(), fixture.authenticate(&new).await.err()], [Some(401), None]);
+}
