@@ -8,16 +8,6 @@ use tempfile::TempDir;
 use super::{ann_and_bob, two_tenants};
 use crate::harness::*;
 
-/// The entry for a reference server on npm, at the version that the other tests use.
-fn npx(name: &str, args: &[&str]) -> Value {
-    let package = format!("@modelcontextprotocol/server-{name}");
-    let pins: Value = serde_json::from_slice(&fs::read(fixture("package.json")).unwrap()).unwrap();
-    let version = ["dependencies", "devDependencies"].iter().find_map(|kind| pins[kind][&package].as_str()).unwrap();
-    let pinned = format!("{package}@{version}");
-    let args = [&["-y", &pinned], args].concat();
-    json!({"command": "npx", "args": args})
-}
-
 async fn serve(gateway: Gateway, servers: Value) -> Gateway {
     let names: Vec<String> = servers.as_object().unwrap().keys().cloned().collect();
     let gateway = gateway.serve(two_tenants(servers)).await;
@@ -86,9 +76,7 @@ async fn the_git_server_commits_to_the_repository_in_its_arguments() {
     let path = repository.path();
     run_ok(part_command("git").arg("init").arg(path)).await;
     fs::write(path.join("file"), "text").unwrap();
-    let pins = fs::read_to_string(fixture("requirements.txt")).unwrap();
-    let package = pins.split_whitespace().find(|pin| pin.starts_with("mcp-server-git==")).unwrap();
-    let entry = json!({"command": "uvx", "args": [package, "--repository", path]});
+    let entry = uvx("git", &["--repository", path.to_str().unwrap()]);
     let gateway = serve(Gateway::default().env("UV_CACHE_DIR", cache.path()), json!({"git": entry})).await;
     let ann = gateway.user("ann", Era::Modern).await;
     ann.call("git__git_add", json!({"repo_path": path, "files": ["file"]})).await;

@@ -33,7 +33,9 @@ async fn it_installs_from_the_crate_and_from_git_and_serves_a_real_server() {
 async fn serves_a_call(program: &Path) {
     let mut gateway = Gateway::default();
     gateway.program = vec![program.into()];
-    let gateway = gateway.serve_arguments(&["--", "npx", "-y", "@modelcontextprotocol/server-everything"]).await;
+    let entry = npx("everything", &[]);
+    let arguments: Vec<_> = ["--", "npx"].into_iter().chain(items(&entry["args"]).filter_map(Value::as_str)).collect();
+    let gateway = gateway.serve_arguments(&arguments).await;
     let host = gateway.host(Era::Legacy).await;
     until("the server's tools", async || host.tool_names().await.contains(&"echo".into())).await;
     assert_contains(text_of(&host.call("echo", json!({"message": "installed"})).await), "installed");

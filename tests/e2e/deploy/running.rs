@@ -83,10 +83,7 @@ async fn a_pod_runs_npx_and_uvx_on_a_read_only_root_then_reloads_and_drains() {
             ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].map(|name| json!({"name": name, "value": "/etc/secrets/ca/crt"}));
         Objects::render(&json!({"config": config, "secrets": ["ca"], "env": env, "listenAddress": ip})).await
     };
-    let mut servers = json!({
-        "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@2026.8.31"]},
-        "git": {"command": "uvx", "args": ["mcp-server-git==2026.10.19"]},
-    });
+    let mut servers = json!({"memory": npx("memory", &[]), "git": uvx("git", &[])});
     let secret = json!({"crt": fs::read_to_string(CERTIFICATES).unwrap()});
     let pod = Pod::start(&image, &render(&servers).await, &secret).await;
     pod.container.assert_unprivileged();

@@ -3,6 +3,7 @@
 mod browser;
 mod credentials;
 mod fault;
+mod fetched;
 mod files;
 mod gateway;
 mod host;
@@ -19,6 +20,7 @@ mod web;
 pub use browser::{Browser, Login, Page};
 pub use credentials::{Issuer, api_key, api_keys, claims_of, key_entry, sha256, unix_time, with_header};
 pub use fault::Fault;
+pub use fetched::{npx, uvx};
 pub use gateway::{Gateway, portico};
 pub use host::{ERAS, Era, Host, text_of};
 pub use oauth::{App, REDIRECT, Tokens, VERIFIER, registration};
