@@ -2,9 +2,10 @@
 #   docker build -f deploy/Dockerfile -t portico .                            # with Node, uv, Python and git
 #   docker build -f deploy/Dockerfile -t portico:minimal --target minimal .   # the gateway alone
 # To use a binary that is already built, add `--build-context binary=FOLDER`.
-ARG RUST_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG RUST_IMAGE=docker.io/library/rust:1.100-bookworm
 ARG MINIMAL_IMAGE=gcr.io/distroless/cc-debian12
-ARG NODE_IMAGE=docker.io/library/node:24-bookworm-slim
+# Debian 12's git is too old for parts of the library that mcp-server-git uses.
+ARG NODE_IMAGE=docker.io/library/node:26-trixie-slim
 ARG UV_IMAGE=ghcr.io/astral-sh/uv:0.12
 
 FROM ${RUST_IMAGE} AS build

@@ -19,8 +19,8 @@ jobs:
       matrix:
         include:
           # In Debian 12, so that the binary runs on the images' C library.
-          - { name: linux-amd64, runner: ubuntu-24.04, container: "rust:1.95-bookworm" }
-          - { name: linux-arm64, runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm" }
+          - { name: linux-amd64, runner: ubuntu-24.04, container: "rust:1.100-bookworm" }
+          - { name: linux-arm64, runner: ubuntu-24.04-arm, container: "rust:1.100-bookworm" }
           - { name: macos-arm64, runner: macos-latest, container: "" }
           - { name: windows-amd64, runner: windows-latest, container: "" }
     runs-on: ${{ matrix.runner }}
@@ -29,8 +29,8 @@ jobs:
       - uses: actions/checkout@v5
         with: { persist-credentials: false }
       - run: |
-          rustup toolchain install 1.95.0 --profile minimal
-          cargo +1.95.0 install --locked --path gateway --root out
+          rustup toolchain install 1.100.1 --profile minimal
+          cargo +1.100.1 install --locked --path gateway --root out
           out/bin/portico --version
           cp LICENSE out/bin/
           tar -czf portico-${{ matrix.name }}.tar.gz -C out/bin .

@@ -1,7 +1,6 @@
 //! The Streamable HTTP transport, and the faults that only HTTP has.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -19,7 +18,7 @@ use tokio::sync::mpsc;
 use crate::folder;
 use crate::session::{Incoming, Session, error, split_character};
 
-type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+type Reply = Response<UnsyncBoxBody<Bytes, !>>;
 
 static SESSIONS: LazyLock<Mutex<HashMap<String, Arc<Session>>>> = LazyLock::new(Mutex::default);
 static SESSIONLESS: LazyLock<Arc<Session>> = LazyLock::new(Arc::default);

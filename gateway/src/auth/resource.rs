@@ -38,7 +38,7 @@ pub fn endpoint_of(base: &str, resource: &str) -> Option<String> {
 
 /// The path without a final slash, if it has the form of an endpoint.
 pub fn endpoint_path(path: &str) -> Option<&str> {
-    Some(path.strip_suffix('/').unwrap_or(path)).filter(|path| is_endpoint(path))
+    Some(path.trim_suffix('/')).filter(|path| is_endpoint(path))
 }
 
 fn path_of(base: &str, url: &str) -> Option<String> {

@@ -103,7 +103,7 @@ pub async fn sign_out(
 fn check_csrf(expected: &str, headers: &HeaderMap, token: &str) -> Result<(), Refusal> {
     let ours =
         verify_slices_are_equal(expected.as_bytes(), token.as_bytes()).is_ok() && !cookies::is_cross_site(headers);
-    ours.then_some(()).ok_or_else(forged)
+    ours.ok_or_else(forged)
 }
 
 fn forged() -> Refusal {

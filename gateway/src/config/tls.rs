@@ -118,7 +118,7 @@ impl ClientTls {
 /// The text of a PEM file, without the byte order mark that some editors add.
 pub fn read_pem(file: &FilePath) -> Result<Vec<u8>, String> {
     let text = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
+    Ok(text.trim_prefix("\u{feff}".as_bytes()).to_vec())
 }
 
 /// Parses a chain and its key from PEM, and checks that they belong together.

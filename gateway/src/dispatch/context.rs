@@ -38,7 +38,7 @@ impl Context {
 impl Dispatcher {
     /// A server that the caller has no grant on has no endpoint for them, as if it did not exist.
     pub fn context(&self, access: &Arc<Access>, path: &str, address: Option<IpAddr>) -> Result<Context, Failure> {
-        let named = |prefix| path.strip_prefix(prefix)?.strip_suffix("/mcp");
+        let named = |prefix| path.strip_circumfix(prefix, "/mcp");
         let unknown = || Failure::new(Code::UnknownEndpoint, "there is no such endpoint");
         let single = named("/servers/")
             .map(|name| self.catalog.server_index(name).filter(|server| access.grant(*server).is_some()));

@@ -90,7 +90,7 @@ impl<'a> Trail<'a> {
             Err(failure) => {
                 (self.outcome, self.rpc_code) = (failure.code.name(), Some(failure.code.rpc_code()));
                 // The host's own words for a refusal may hold what the user typed.
-                self.reason = Some(failure.message.clone()).filter(|_| failure.code != Code::Unanswered);
+                self.reason = (failure.code != Code::Unanswered).then(|| failure.message.clone());
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::wire::Raw;
 
 const SHARDS: usize = 32;
 
-type Shard = Mutex<HashMap<(Digest, Raw), SmallVec<[oneshot::Sender<()>; 1]>>>;
+type Shard = Mutex<HashMap<(Digest, Raw), SmallVec<oneshot::Sender<()>, 1>>>;
 
 pub struct Cancels([Shard; SHARDS]);
 

@@ -1,6 +1,5 @@
 //! Accepts connections and speaks HTTP/1.1 or HTTP/2 on them, within the limits on time and number.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::pin;
@@ -98,7 +97,7 @@ async fn speak(edge: Arc<Edge>, io: impl AsyncRead + AsyncWrite + Unpin + Send +
         has_spoken.store(true, Ordering::Relaxed);
         let edge = edge.clone();
         // Boxed, or hyper would keep room for it on every connection, even one that only holds a stream.
-        Box::pin(async move { Ok::<_, Infallible>(gate::handle(edge, peer, request).await) })
+        Box::pin(async move { Ok::<_, !>(gate::handle(edge, peer, request).await) })
     });
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(Paced::new(io)), service));
     // hyper's timeout starts only once it knows the HTTP version.

@@ -138,7 +138,7 @@ impl Records {
         }
         let load = async {
             let stored = self.0.store.get(SPACE, &user.to_string()).await.unwrap_or_default();
-            Ok::<_, std::convert::Infallible>(Arc::new(Mutex::new(Record::decode(stored.as_deref()))))
+            Ok::<_, !>(Arc::new(Mutex::new(Record::decode(stored.as_deref()))))
         };
         Box::pin(self.0.cache.get_or_insert_async(&user, load)).await.unwrap_or_else(|never| match never {})
     }

@@ -26,7 +26,7 @@ pub struct Watched {
     pub id: Raw,
     pub from: Requester,
     /// Several for a batch, which ends whole.
-    pub subjects: SmallVec<[Subject; 1]>,
+    pub subjects: SmallVec<Subject, 1>,
 }
 
 /// A call that goes on by itself if it is dropped unfinished and `on_disconnect` says so.

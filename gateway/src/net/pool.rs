@@ -121,7 +121,9 @@ impl Origin {
     pub async fn connect(&self, dialer: &Dialer) -> Result<Connection, Error> {
         let mut turn = None;
         if self.may_multiplex.load(Ordering::Relaxed) {
-            turn = Some(self.dialing.lock().await).filter(|_| self.may_multiplex.load(Ordering::Relaxed));
+            let dialing = self.dialing.lock().await;
+            // Read again: the dial that held the lock may have found that the server speaks only HTTP/1.
+            turn = self.may_multiplex.load(Ordering::Relaxed).then_some(dialing);
             if let Some(connection) = turn.as_ref().and_then(|_| self.share(Instant::now())) {
                 return Ok(connection);
             }

@@ -29,7 +29,7 @@ pub struct Meter {
     quotas: Quotas,
 }
 
-pub type Meters = SmallVec<[Arc<Meter>; 4]>;
+pub type Meters = SmallVec<Arc<Meter>, 4>;
 
 /// A call that has been counted.
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl Charge {
     }
 }
 
-fn quotas_of(meters: &Meters) -> SmallVec<[&Quota; 4]> {
+fn quotas_of(meters: &Meters) -> SmallVec<&Quota, 4> {
     meters.iter().map(|meter| &meter.quota).collect()
 }
 

@@ -48,7 +48,7 @@ impl Users {
 impl Open {
     pub fn enter(self: &Arc<Self>, activity: Activity, most: usize) -> Result<Slot, Failure> {
         let one_more = |count| (count < most).then_some(count + 1);
-        if self.0[activity as usize].fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok() {
+        if self.0[activity as usize].try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok() {
             return Ok(Slot(self.clone(), activity));
         }
         let (what, setting) = match activity {

@@ -62,7 +62,7 @@ pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
 }
 
 fn unwrap(text: &str) -> Option<&str> {
-    text.strip_prefix(SENTINEL.0)?.strip_suffix(SENTINEL.1)
+    text.strip_circumfix(SENTINEL.0, SENTINEL.1)
 }
 
 /// Requires exactly one header `name`, which `agrees` with the body.

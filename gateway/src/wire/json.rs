@@ -1,5 +1,6 @@
 //! JSON that is read and edited one level at a time, so that the rest passes on as the bytes that came.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
@@ -91,7 +92,7 @@ impl Raw {
     }
 
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
-        let inner = self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+        let inner = self.0.strip_circumfix(b"\"", b"\"")?;
         if scan::is_plain(inner) { str::from_utf8(inner).ok().map(Cow::Borrowed) } else { self.to().map(Cow::Owned) }
     }
 
@@ -134,7 +135,7 @@ impl Raw {
 
     /// The array with one more element at its end.
     pub fn appended(&self, item: &Self) -> Option<Self> {
-        let inner = self.0.strip_prefix(b"[")?.strip_suffix(b"]")?;
+        let inner = self.0.strip_circumfix(b"[", b"]")?;
         let comma: &[u8] = if inner.trim_ascii().is_empty() { b"" } else { b"," };
         Some(Self([b"[", inner, comma, &item.0, b"]"].concat().into()))
     }
@@ -167,7 +168,7 @@ impl From<&str> for Raw {
 
 impl From<u64> for Raw {
     fn from(number: u64) -> Self {
-        Self(Bytes::copy_from_slice(itoa::Buffer::new().format(number).as_bytes()))
+        Self(Bytes::copy_from_slice(number.format_into(&mut NumBuffer::new()).as_bytes()))
     }
 }
 
@@ -327,7 +328,7 @@ impl Object {
 
 /// A whole JSON document, such as a provider's metadata. Some servers and editors begin one with a byte order mark.
 pub fn read_document<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).ok()
+    serde_json::from_slice(json.trim_prefix("\u{feff}".as_bytes())).ok()
 }
 
 /// Equal for keys that a case-insensitive parser takes for the same, such as `k`, `K` and the Kelvin sign.

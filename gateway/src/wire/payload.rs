@@ -1,7 +1,6 @@
 //! Outgoing bytes, in which large pieces stay slices of the buffer that they came in.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -99,9 +98,9 @@ impl From<String> for Payload {
 
 impl http_body::Body for Payload {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = !;
 
-    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, !>>> {
         Poll::Ready(self.get_mut().next().map(|piece| Ok(Frame::data(piece))))
     }
 

@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
     fn any_value(&mut self, start: usize) -> Result<Range<usize>, Error> {
         let bytes = self.bytes;
         let (mut at, mut previous) = (start, start);
-        let mut closers = SmallVec::<[u8; 32]>::new();
+        let mut closers = SmallVec::<u8, 32>::new();
         loop {
             give_way(std::mem::replace(&mut previous, at), at);
             at = match byte_at(bytes, at) {

@@ -62,9 +62,9 @@ impl Decoder {
     }
 
     fn field(&mut self, line: &Bytes) -> Result<(), Failure> {
-        let text = line.strip_prefix(BOM).unwrap_or(line);
+        let text = line.trim_prefix(BOM);
         let (name, value) = memchr::memchr(b':', text).map_or((text, &[][..]), |at| (&text[..at], &text[at + 1..]));
-        let value = value.strip_prefix(b" ").unwrap_or(value);
+        let value = value.trim_prefix(b" ");
         match name {
             b"data" if !self.refused => {
                 if std::mem::replace(&mut self.has_data, true) {
@@ -99,7 +99,7 @@ impl Decoder {
     fn refuse(&mut self, failure: Failure, head: Bytes, tail: Bytes) -> Event {
         self.refused = true;
         self.data.take();
-        let head = head.slice_ref(head.strip_prefix(b"data:").unwrap_or(&head));
+        let head = head.slice_ref(head.trim_prefix(b"data:"));
         // A line's limit leaves room for the field's name; the one to report is the message's.
         let failure = if failure.code == super::Code::TooLarge { self.data.too_large() } else { failure };
         Event::Refused { failure, head, tail }
@@ -160,7 +160,7 @@ mod tests {
     fn an_event_over_the_limit_is_refused_and_the_next_is_read() {
         let mut decoder = Decoder::new(Allowance::of(8));
         decoder.push(b"data: 12345\ndata: 6789\ndata: 0\n\ndata: 12345678\n\n");
-        assert!(matches!(decoder.next(), Some(Event::Refused { failure, .. }) if failure.message.contains("8 bytes")));
+        std::assert_matches!(decoder.next(), Some(Event::Refused { failure, .. }) if failure.message.contains("8 bytes"));
         assert_eq!(decoder.next(), Some(Event::Message("12345678".into())));
     }
 }

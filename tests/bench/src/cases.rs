@@ -140,7 +140,7 @@ pub const GROUPS: &[Group] = &[
         case("tenfold", "100 servers, 5,000 tools, 1,000 tenants", Setup { tenants: 1000, servers: 100, ..CATALOG }, Measure::Lifecycle),
     ] },
     Group { name: "peers", title: "CPU of other proxies: 64-byte call, stdio server, no authentication", cases: &[
-        cpu("supergateway", "supergateway 4.0", Setup { proxy: Proxy::Peer(Peer::Supergateway), ..STDIO }),
+        cpu("supergateway", "supergateway 4.5", Setup { proxy: Proxy::Peer(Peer::Supergateway), ..STDIO }),
         cpu("npm-mcp-proxy", "mcp-proxy 6.11 (npm)", Setup { proxy: Proxy::Peer(Peer::NpmMcpProxy), ..STDIO }),
         cpu("pypi-mcp-proxy", "mcp-proxy 0.13 (PyPI)", Setup { proxy: Proxy::Peer(Peer::PypiMcpProxy), ..STDIO }),
     ] },

@@ -74,7 +74,7 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.stderr).unwrap_or_default())
     }
 
     pub fn wrote_output(&self) -> bool {

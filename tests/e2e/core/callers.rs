@@ -130,7 +130,7 @@ async fn a_deleted_or_altered_session_is_not_found() {
     for altered in [&session[1..], &session[..session.len() - 4], "x"] {
         assert_eq!(call().header("mcp-session-id", altered).send().await.status, 404);
     }
-    assert!(matches!(host.bare("DELETE").send().await.status, 200 | 204));
+    std::assert_matches!(host.bare("DELETE").send().await.status, 200 | 204);
     assert_eq!(call().send().await.status, 404);
     other.call("a__echo", json!({})).await;
 }

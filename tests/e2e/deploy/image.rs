@@ -98,7 +98,7 @@ impl Storage {
     }
 }
 
-/// A minimal Debian 12, made on first use.
+/// A minimal Debian 13, made on first use.
 async fn debian() -> PathBuf {
     let (root, draft) = (parts_folder().join("debian"), parts_folder().join("debian.draft"));
     let lock = File::create(parts_folder().join("debian.lock")).unwrap();
@@ -106,7 +106,7 @@ async fn debian() -> PathBuf {
     if !root.exists() {
         let mut unshare = part_command("unshare");
         let script =
-            r#"rm -rf "$0" && debootstrap --variant=minbase bookworm "$0" && rm "$0"/var/cache/apt/archives/*.deb"#;
+            r#"rm -rf "$0" && debootstrap --variant=minbase trixie "$0" && rm "$0"/var/cache/apt/archives/*.deb"#;
         run_ok(unshare.args(["--mount", "sh", "-c", script]).arg(&draft)).await;
         fs::rename(draft, &root).unwrap();
     }

@@ -5,7 +5,7 @@ use std::fs;
 use super::{Value, fixture, json};
 
 /// A server's own version leaves its dependencies free, so later releases are ruled out. Move it with the pins.
-const RELEASED_BEFORE: &str = "2027-01-03T00:00:00Z";
+const RELEASED_BEFORE: &str = "2027-01-07T21:00:00Z";
 
 pub fn npx(name: &str, args: &[&str]) -> Value {
     let package = format!("@modelcontextprotocol/server-{name}");

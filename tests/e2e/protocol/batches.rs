@@ -80,7 +80,7 @@ async fn a_batch_that_is_empty_too_long_or_of_a_later_revision_is_refused_whole(
     {
         let mut reply = host.post(&calls(host, count)).send().await;
         assert_contains(reply.response().await["error"]["message"].as_str().unwrap(), named);
-        assert!(matches!(reply.status, 400 | 413), "{}", reply.status);
+        std::assert_matches!(reply.status, 400 | 413);
     }
     assert!(server.calls().is_empty());
 }

@@ -1,6 +1,5 @@
 //! A legacy HTTP server with one tool, `echo`, whose every reply a test frames as it likes.
 
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -91,7 +90,7 @@ async fn respond(
     request: http::Request<Incoming>,
     framer: Framer,
     methods: Arc<Mutex<Vec<String>>>,
-) -> hyper::Result<http::Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>> {
+) -> hyper::Result<http::Response<impl hyper::body::Body<Data = Bytes, Error = !>>> {
     let is_post = request.method() == "POST";
     let message: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap_or_default();
     let method = message["method"].as_str().unwrap_or_default();

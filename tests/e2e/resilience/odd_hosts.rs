@@ -100,7 +100,7 @@ async fn a_browser_on_an_allowed_origin_can_preflight_and_read_the_challenge() {
         request.header("access-control-request-method", "DELETE").header("access-control-request-headers", wanted)
     };
     let allowed = preflight(ORIGIN).send().await;
-    assert!(matches!(allowed.status, 200 | 204));
+    std::assert_matches!(allowed.status, 200 | 204);
     lists(&allowed, "access-control-allow-origin", ORIGIN);
     lists(&allowed, "access-control-allow-methods", "DELETE");
     wanted.split(',').for_each(|name| lists(&allowed, "access-control-allow-headers", name));

@@ -68,9 +68,9 @@ fn whole_events(stream: &[u8]) -> Vec<(bool, Vec<u8>)> {
                 events.push((name != b"endpoint", data));
             }
         }
-        let mut parts = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).splitn(2, |byte| *byte == b':');
+        let mut parts = line.trim_prefix("\u{feff}".as_bytes()).splitn(2, |byte| *byte == b':');
         let (field, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let value = value.strip_prefix(b" ").unwrap_or(value);
+        let value = value.trim_prefix(b" ");
         match field {
             b"data" => data.push(value),
             b"event" => name = value,

@@ -93,7 +93,7 @@ impl Auth {
         }
         let key = Digest::of(&[issuer.as_bytes(), id.as_bytes()]).to_string();
         let first = self.0.store.put_new(USED_ASSERTIONS, &key, b"1", Some(Duration::from_secs(left + 1))).await?;
-        first.then_some(()).ok_or_else(|| Refusal::invalid("the assertion was used before"))
+        first.ok_or_else(|| Refusal::invalid("the assertion was used before"))
     }
 }
 

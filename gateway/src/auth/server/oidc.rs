@@ -226,5 +226,5 @@ fn merged(mut userinfo: Claims, signed: Claims) -> Result<Claims, Refusal> {
 
 fn same_user(one: &Claims, other: &Claims) -> Result<(), Refusal> {
     let same = one.get("sub").is_some_and(|subject| other.get("sub") == Some(subject));
-    same.then_some(()).ok_or_else(|| Refusal::invalid("the identity provider described two different users"))
+    same.ok_or_else(|| Refusal::invalid("the identity provider described two different users"))
 }

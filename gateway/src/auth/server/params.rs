@@ -1,7 +1,6 @@
 //! What a request to the sign-in server carries.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::net::IpAddr;
 
 use axum::extract::FromRequestParts;
@@ -48,9 +47,9 @@ impl<S: Sync> FromRequestParts<S> for Query {
 }
 
 impl<S: Sync> FromRequestParts<S> for Address {
-    type Rejection = Infallible;
+    type Rejection = !;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, !> {
         Ok(Self(parts.extensions.get().copied()))
     }
 }

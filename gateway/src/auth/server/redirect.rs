@@ -13,8 +13,7 @@ fn without_loopback_port(uri: &str) -> Option<(&'static str, &str)> {
         let rest = uri.strip_prefix(origin)?;
         let (port, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let digits = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit()) && port.parse::<u16>().is_ok();
-        (port.is_empty() || port.strip_prefix(':').is_some_and(digits))
-            .then_some((origin, path.strip_prefix('/').unwrap_or(path)))
+        (port.is_empty() || port.strip_prefix(':').is_some_and(digits)).then_some((origin, path.trim_prefix('/')))
     })
 }
 

@@ -100,7 +100,7 @@ impl Rewriter<'_> {
             return Ok(is_variable_name(inner).then(|| format!("$${{{inner}}}")));
         }
         let workspace = self.entry.workspace.as_deref();
-        let name = inner.strip_prefix("env:").unwrap_or(inner);
+        let name = inner.trim_prefix("env:");
         let (name, default) = name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default)));
         Ok(Some(match (name, inner.split_once(':')) {
             ("userHome", _) => if cfg!(windows) { "${USERPROFILE}" } else { "${HOME}" }.to_owned(),

@@ -159,10 +159,7 @@ fn after_scheme(text: &str, start: usize) -> usize {
 /// The longest stretches of letters, digits and `others`.
 fn runs<'a>(text: &'a str, others: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
     let pieces = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !others.contains(letter));
-    pieces.filter(|piece| !piece.is_empty()).map(move |piece| {
-        let start = piece.as_ptr().addr() - text.as_ptr().addr();
-        start..start + piece.len()
-    })
+    pieces.filter(|piece| !piece.is_empty()).filter_map(|piece| text.substr_range(piece)).map(Range::from)
 }
 
 #[cfg(test)]

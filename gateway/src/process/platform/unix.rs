@@ -2,7 +2,6 @@
 //!
 //! That takes the place of code between `fork` and `exec`, which cannot be written in safe Rust.
 
-use std::convert::Infallible;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -65,7 +64,7 @@ pub(super) fn helper(role: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-fn launch() -> io::Result<Infallible> {
+fn launch() -> io::Result<!> {
     // A session of its own is a process group of its own, and has no terminal to type into.
     process::setsid()?;
     let (plan, usual_file_limit) = read_plan()?;

@@ -192,8 +192,8 @@ impl Quotas {
 }
 
 /// Locks in the order of the keys, so that two calls never wait for each other.
-fn lock<'a>(quotas: &[&'a Quota]) -> SmallVec<[Locked<'a>; 4]> {
-    let mut ordered: SmallVec<[_; 4]> = quotas.iter().copied().enumerate().collect();
+fn lock<'a>(quotas: &[&'a Quota]) -> SmallVec<Locked<'a>, 4> {
+    let mut ordered: SmallVec<_, 4> = quotas.iter().copied().enumerate().collect();
     // Of two limits on one count, the tighter decides.
     ordered.sort_by_key(|(_, quota)| (quota.counter.key, quota.rate.capacity() as u64));
     ordered.dedup_by_key(|(_, quota)| quota.counter.key);

@@ -1,5 +1,6 @@
 //! Renders one audit line. Whatever a caller supplied is escaped and cut to a length.
 
+use core::fmt::NumBuffer;
 use std::io::Write;
 use std::net::IpAddr;
 use std::time::UNIX_EPOCH;
@@ -67,7 +68,7 @@ impl Line<'_> {
         if let Some(reason) = record.reason {
             self.text("reason", reason, MAX_TEXT_BYTES);
         }
-        self.number("duration_ms", record.duration.as_millis() as u64);
+        self.number("duration_ms", record.duration.as_millis() as i64);
         self.fraction(record.duration.subsec_micros() % 1000, 1000);
         if let Some(span) = &record.span {
             let _ = write!(self.0, ",\"trace_id\":\"{}\"", span.trace_id());
@@ -93,7 +94,7 @@ impl Line<'_> {
 
     pub fn gap(&mut self, dropped: u64) {
         self.optional("event", Some("audit_gap"));
-        self.number("dropped", dropped);
+        self.number("dropped", dropped as i64);
     }
 
     fn who(&mut self, caller: Option<&Caller>, address: Option<IpAddr>, audit: &Audit) {
@@ -119,7 +120,7 @@ impl Line<'_> {
             Some(IpAddr::V4(address)) => {
                 for (before, octet) in [",\"address\":\"", ".", ".", "."].into_iter().zip(address.octets()) {
                     self.raw(before);
-                    self.raw(itoa::Buffer::new().format(octet));
+                    self.raw(octet.format_into(&mut NumBuffer::new()));
                 }
                 self.raw("\"");
             }
@@ -139,15 +140,15 @@ impl Line<'_> {
         self.string(text, limit);
     }
 
-    fn number(&mut self, key: &str, number: impl itoa::Integer) {
+    fn number(&mut self, key: &str, number: i64) {
         self.key(key);
-        self.raw(itoa::Buffer::new().format(number));
+        self.raw(number.format_into(&mut NumBuffer::new()));
     }
 
     /// A point, and `value` with as many digits as `scale` has zeros.
     fn fraction(&mut self, value: u32, scale: u32) {
         self.raw(".");
-        self.raw(&itoa::Buffer::new().format(scale + value)[1..]);
+        self.raw(&(scale + value).format_into(&mut NumBuffer::new())[1..]);
     }
 
     /// The value as it came, on one line; or, if it is too long, its beginning as a string.

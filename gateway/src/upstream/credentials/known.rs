@@ -42,7 +42,7 @@ impl Known {
 
 impl Server {
     pub(super) fn slot(&self, owner: Owner) -> Arc<Slot> {
-        let made = || Ok::<_, std::convert::Infallible>(Arc::default());
+        let made = || Ok::<_, !>(Arc::default());
         let Ok(slot) = self.credentials().accounts.get_or_insert_with(&owner.user, made);
         slot
     }

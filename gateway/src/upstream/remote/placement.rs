@@ -62,7 +62,7 @@ impl Server {
             if is_unreachable || disowned_by == Some(replica) {
                 sleep(PAUSE).await;
             }
-            disowned_by = Some(replica).filter(|_| !is_unreachable);
+            disowned_by = (!is_unreachable).then_some(replica);
         }
     }
 

@@ -41,7 +41,7 @@ pub async fn start(bench: &Bench, peer: Peer, rig: &mut Rig) -> Result<()> {
 /// Returns the program.
 fn install(peer: Peer, folder: &Path) -> Result<PathBuf> {
     let (program, package) = match peer {
-        Peer::Supergateway => ("node_modules/.bin/supergateway", "supergateway@4.0.0"),
+        Peer::Supergateway => ("node_modules/.bin/supergateway", "supergateway@4.5.0"),
         Peer::NpmMcpProxy => ("node_modules/.bin/mcp-proxy", "mcp-proxy@6.11.8"),
         Peer::PypiMcpProxy => ("venv/bin/mcp-proxy", "mcp-proxy==0.13.0"),
     };
