@@ -6,7 +6,7 @@ ARG RUST_IMAGE=docker.io/library/rust:1.100-bookworm
 ARG MINIMAL_IMAGE=gcr.io/distroless/cc-debian12
 # Debian 12's git is too old for parts of the library that mcp-server-git uses.
 ARG NODE_IMAGE=docker.io/library/node:26-trixie-slim
-ARG UV_IMAGE=ghcr.io/astral-sh/uv:0.12
+ARG UV_IMAGE=ghcr.io/astral-sh/uv:0.14
 
 FROM ${RUST_IMAGE} AS build
 WORKDIR /src
